@@ -1,0 +1,45 @@
+PYTHON ?= python3
+LIVE_PACKAGES ?= torch==2.9.0 torch_xla==2.9.0 'jax>=0.6,<0.11'
+
+# torch_xla links against libpython, which pyenv and uv keep off the loader's path.
+LIBDIR = $(shell .venv-live/bin/python -c 'import sysconfig; print(sysconfig.get_config_var("LIBDIR"))')
+LIVE = PJRT_DEVICE=CPU LD_LIBRARY_PATH="$(LIBDIR)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" .venv-live/bin/python
+
+.PHONY: demo test lint test-live samples bench
+
+demo: .venv/installed
+	@.venv/bin/xlalens report sample_logs/pod-slow-worker.log.gz
+
+test: .venv/installed-dev
+	.venv/bin/python -m pytest -q
+
+lint: .venv/installed-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+test-live: .venv-live/installed
+	$(LIVE) -m pytest -q -o addopts= tests/live
+
+samples: .venv-live/installed
+	$(LIVE) sample_logs/record.py
+
+bench: .venv-live/installed
+	$(LIVE) -m benchmarks $(BENCH)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install -q -e .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	.venv/bin/python -m pip install -q -e '.[dev]'
+	@touch $@
+
+# uv installs torch's several gigabytes much faster than pip does.
+.venv-live/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-live
+	.venv-live/bin/python -m pip install -q uv
+	.venv-live/bin/uv pip install -q --python .venv-live/bin/python -e '.[dev]' $(LIVE_PACKAGES)
+	@touch $@

@@ -1,0 +1,19 @@
+"""A log analyzer for distributed TPU/XLA jobs. Everything outside `__all__` is internal."""
+
+from typing import TYPE_CHECKING, Any
+
+from xlalens.records.common import XlalensError
+
+if TYPE_CHECKING:
+    from xlalens.api import Run, load, parse_metrics
+
+__all__ = ["Run", "XlalensError", "load", "parse_metrics"]
+
+
+def __getattr__(name: str) -> Any:
+    # The API brings in pandas, which `--help` must not wait for.
+    if name in __all__:
+        from xlalens import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'xlalens' has no attribute {name!r}")

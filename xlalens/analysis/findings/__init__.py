@@ -1,0 +1,24 @@
+"""The rules that say what to fix. A new one is a function, and an entry in `RULES`."""
+
+from xlalens.analysis.findings.compiles import growing_graph, recompiling, slow_compile, slow_execute
+from xlalens.analysis.findings.finding import Finding, Pod, Rule, each_process
+from xlalens.analysis.findings.host import cpu_fallback, heavy_uploads, host_sync, waits_for_tracing
+from xlalens.analysis.findings.stragglers import stragglers
+
+RULES: tuple[Rule, ...] = (
+    each_process(recompiling),
+    each_process(host_sync),
+    each_process(cpu_fallback),
+    stragglers,
+    each_process(slow_compile),
+    each_process(slow_execute),
+    each_process(growing_graph),
+    each_process(heavy_uploads),
+    each_process(waits_for_tracing),
+)
+
+
+def find(pod: Pod) -> list[Finding]:
+    """Warnings first, and the costliest of them first."""
+    findings = [finding for rule in RULES for finding in rule(pod)]
+    return sorted(findings, key=lambda finding: (finding.severity != "warning", -(finding.cost or 0)))

@@ -1,0 +1,203 @@
+"""The report: how long compiles and executions take, who is out of line, and what to fix."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import pandas as pd
+
+from xlalens.analysis.findings import find
+from xlalens.analysis.findings.finding import Finding, Pod
+from xlalens.analysis.headline import Headline, headline
+from xlalens.analysis.results import Result
+from xlalens.analysis.samples import MetricSummary, Samples, samples_after, samples_of, summarise
+from xlalens.analysis.timeline import timelines
+from xlalens.collect.log import Log
+from xlalens.collect.segments import Segment
+from xlalens.collect.tables import table
+from xlalens.records.common import Problem, XlalensError
+from xlalens.records.metrics import DEFAULT_WINDOW, HEADLINE, HOW_TO_WRITE_METRICS
+from xlalens.records.wording import listed, plural, workers_named
+
+DEFAULT_PERCENTILES = (50.0, 90.0, 95.0, 99.0)
+
+Found = dict[str, Samples]
+
+
+@dataclass(frozen=True)
+class Options:
+    percentiles: Sequence[float] = DEFAULT_PERCENTILES
+    metrics: Sequence[str] = ()
+    skip_steps: int = 0
+    window: int = DEFAULT_WINDOW
+
+    def __post_init__(self) -> None:
+        if not self.percentiles or not all(0 <= percent <= 100 for percent in self.percentiles):
+            raise XlalensError("Percentiles are numbers from 0 to 100, as in 50,99.9.")
+        if self.skip_steps < 0 or self.window < 1:
+            raise XlalensError("The steps to skip can't be negative, and the window must be at least 1.")
+
+
+@dataclass(frozen=True)
+class WorkerReport:
+    id: str
+    host: str | None
+    steps: int | None
+    metrics: dict[str, MetricSummary]
+    counters: dict[str, int]
+
+
+@dataclass(frozen=True)
+class SegmentReport:
+    worker: str
+    number: int
+    file: str
+    line: int
+    reports: int
+    steps: int | None
+    metrics: dict[str, MetricSummary]
+
+
+@dataclass(frozen=True)
+class Report(Result):
+    summary: Headline
+    #: The steps that the metrics and counters leave out.
+    skipped_steps: int
+    metrics: dict[str, MetricSummary]
+    counters: dict[str, int]
+    segments: list[SegmentReport]
+    workers: list[WorkerReport]
+    findings: list[Finding]
+    #: What the log doesn't settle.
+    notes: list[str]
+    #: The metrics that the text shows.
+    shown: list[str] = field(repr=False)
+
+
+def build_report(log: Log, options: Options) -> Report:
+    if not log.segments:
+        raise nothing_found(log, "No metric report", HOW_TO_WRITE_METRICS)
+    problems = list(log.problems)
+    notes = _notes(log)
+    whole = [{name: samples_of(each, name, options.window, problems) for name in each.metrics} for each in log.segments]
+    pod = Pod(log, timelines(log.segments, whole))
+    found, counters = whole, table(log, "counters")
+    skipped = options.skip_steps if _can_skip(pod, options.skip_steps, problems) else 0
+    if skipped:
+        found, counters = _skip(pod, skipped, notes)
+    found = _count_servers_once(log.segments, found)
+    if options.metrics:
+        found = [{name: each for name, each in own.items() if _asked(name, options)} for own in found]
+    by_worker: defaultdict[str, list[Found]] = defaultdict(list)
+    for segment, own in zip(log.segments, found, strict=True):
+        by_worker[segment.worker].append(own)
+    metrics = _summaries(found, options)
+    if options.metrics and not metrics:
+        known = sorted({name for own in whole for name in own})
+        raise XlalensError(f"No metric matches {listed(options.metrics)}. The log has: {', '.join(known)}.")
+    steps = table(log, "segments").groupby("worker")["steps"].sum(min_count=1).dropna().to_dict()
+    worker_counters: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    by_name = counters.groupby(["worker", "counter"], as_index=False)[["value"]].sum()
+    for worker, name, value in zip(*(by_name[column].tolist() for column in by_name), strict=True):
+        worker_counters[worker][name] = value
+    return Report(
+        problems=problems,
+        summary=headline(pod.timelines),
+        skipped_steps=skipped,
+        metrics=metrics,
+        counters={str(name): int(value) for name, value in counters.groupby("counter")["value"].sum().items()},
+        segments=[_segment(segment, own, options) for segment, own in zip(log.segments, found, strict=True)],
+        workers=[
+            WorkerReport(
+                worker, log.hosts[worker], steps.get(worker), _summaries(own, options), worker_counters[worker]
+            )
+            for worker, own in by_worker.items()
+        ],
+        findings=find(pod),
+        notes=notes,
+        shown=list(metrics) if options.metrics else [name for name in HEADLINE if name in metrics] or list(metrics),
+    )
+
+
+def nothing_found(log: Log, what: str, remedy: str) -> XlalensError:
+    trouble = [
+        f"{problem.file}{f':{problem.line}' if problem.line else ''}: {problem.message}." for problem in log.problems
+    ]
+    return XlalensError("\n".join([f"{what} was found in {log.name}.", *trouble[:5], remedy]))
+
+
+def _asked(name: str, options: Options) -> bool:
+    return any(fnmatchcase(name, glob) for glob in options.metrics)
+
+
+def _summaries(found: Sequence[Found], options: Options) -> dict[str, MetricSummary]:
+    names = sorted({name for own in found for name in own})
+    return {name: summarise([own[name] for own in found if name in own], options.percentiles) for name in names}
+
+
+def _segment(segment: Segment, found: Found, options: Options) -> SegmentReport:
+    steps = None if segment.steps is None else int(segment.steps[-1])
+    headline_only = {name: each for name, each in found.items() if name in HEADLINE or options.metrics}
+    place = segment.file, int(segment.lines[0])
+    return SegmentReport(
+        segment.worker, segment.number, *place, len(segment.lines), steps, _summaries([headline_only], options)
+    )
+
+
+def _count_servers_once(segments: list[Segment], found: list[Found]) -> list[Found]:
+    """An XRT server outlives restarts and serves all of a host's processes, so only its highest reading counts."""
+    best: dict[tuple[str, str], tuple[int, int]] = {}
+    for at, segment in enumerate(segments):
+        for name, metric in segment.metrics.items():
+            if metric.server:
+                best[segment.worker, name] = max(best.get((segment.worker, name), (0, 0)), (metric.count, at))
+    return [
+        {name: each for name, each in own.items() if best.get((segment.worker, name), (0, at))[1] == at}
+        for at, (segment, own) in enumerate(zip(segments, found, strict=True))
+    ]
+
+
+def _can_skip(pod: Pod, steps: int, problems: list[Problem]) -> bool:
+    if not steps:
+        return False
+    in_series = [each for each in pod.timelines if each.steps and len(each.progress) > 1]
+    if not in_series:
+        message = "--skip-steps needs a report at each step (set XLA_METRICS_FILE), so no step was skipped"
+        problems.append(Problem(pod.log.segments[0].file, None, message))
+    elif steps >= (most := max(each.steps or 0 for each in in_series)):
+        raise XlalensError(f"Skipping {plural(steps, 'step')} leaves nothing: the longest process ran {most:,}.")
+    return bool(in_series)
+
+
+def _skip(pod: Pod, steps: int, notes: list[str]) -> tuple[list[Found], pd.DataFrame]:
+    """Each segment's samples and counters after the first steps of its process."""
+    found: list[Found] = []
+    counted = []
+    latest = steps
+    for timeline in pod.timelines:
+        report = min(int(timeline.progress.searchsorted(steps)), len(timeline.progress) - 1)
+        latest = max(latest, int(timeline.progress[report]))
+        for segment, whole in zip(timeline.segments, timeline.samples, strict=True):
+            at = min(report, len(segment.lines) - 1)
+            found.append({name: whole[name] if at < 0 else samples_after(segment, name, at) for name in segment.tracks})
+            for name, values in segment.counts.items():
+                counted.append((segment.worker, name, int(values[-1] - (values[at] if at >= 0 else 0))))
+            report -= len(segment.lines)
+    if latest > steps:
+        notes.append(f"There is no report at step {steps:,}, so up to {latest:,} steps were skipped.")
+    return found, pd.DataFrame(counted, columns=["worker", "counter", "value"])
+
+
+def _notes(log: Log) -> list[str]:
+    notes = []
+    if shared := [segment for segment in log.segments if segment.sharers > 1]:
+        notes.append(
+            f"At least {max(each.sharers for each in shared)} processes report in turn as "
+            f"{workers_named(each.worker for each in shared)}. Each whose values tell it apart is a segment. One that "
+            "stopped early may be missing, so the true totals are unknown and may be higher. A file per process "
+            "would settle them."
+        )
+    if silent := log.hosts.keys() - {segment.worker for segment in log.segments}:
+        notes.append(f"The log has no metric report from {workers_named(silent)}.")
+    return notes

@@ -1,0 +1,30 @@
+"""What every result has in common."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+from xlalens.records.common import Problem
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    problems: list[Problem]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON document that `--format json` prints."""
+        document = plain(self)
+        problems = document.pop("problems")
+        return {"schema": SCHEMA, **document, "problems": problems}
+
+
+def plain(value: Any) -> Any:
+    """Records as dictionaries and lists. Fields that are left out of a record's repr are for layout only."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
+    return [plain(item) for item in value]

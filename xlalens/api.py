@@ -1,0 +1,67 @@
+"""The public functions. They only call the stages before them."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from xlalens.analysis.report import DEFAULT_PERCENTILES, Options, Report, build_report
+from xlalens.collect import tables
+from xlalens.collect.log import Log
+from xlalens.collect.read import Settings, read_paths
+from xlalens.framing.launchers import launchers
+from xlalens.framing.separate import separate
+from xlalens.parsing.metric_scan import split_reports
+from xlalens.parsing.metrics import parse_report
+from xlalens.records.metrics import DEFAULT_WINDOW, MetricReport
+
+Path = str | os.PathLike[str]
+
+
+class Run:
+    """The logs of one job. `load` makes one."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def __repr__(self) -> str:
+        return f"<xlalens.Run of {self._log.name}>"
+
+    def report(
+        self,
+        *,
+        percentiles: Sequence[float] = DEFAULT_PERCENTILES,
+        metric: str | Iterable[str] = (),
+        skip_steps: int = 0,
+        window: int = DEFAULT_WINDOW,
+        worker: str | Iterable[str] = (),
+        segment: int | None = None,
+    ) -> Report:
+        """Percentiles for the pod and per worker, and findings. The arguments are the flags of `xlalens report`."""
+        options = Options(percentiles, _names(metric), skip_steps, window)
+        return build_report(self._log.only(_names(worker), segment), options)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """One of the tables of docs/tables.md."""
+        return tables.table(self._log, name)
+
+
+def load(paths: Path | Iterable[Path], *, metric: str | Iterable[str] = (), jobs: int | None = 1) -> Run:
+    """Reads files, folders or `-`.
+
+    `metric` gives globs for metrics to follow through every report, beyond the headline ones. `jobs` is the number
+    of processes for large input, or None for one per core.
+    """
+    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    return Run(read_paths(names, Settings(metrics=_names(metric), jobs=jobs)))
+
+
+def parse_metrics(text: str) -> list[MetricReport]:
+    """Every metric report in a text, in full and in the order of their lines. Damaged blocks are left out."""
+    streams, _ = separate(text.encode(errors="replace"), launchers())
+    reports = [parse_report(lines)[0] for stream in streams.values() for lines in split_reports(stream)]
+    return sorted((report for report in reports if report.metrics or report.counters), key=lambda report: report.line)
+
+
+def _names(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (str(given),) if isinstance(given, str | int) else tuple(map(str, given))

@@ -1,0 +1,1 @@
+"""The typer commands: thin callers of the API."""

@@ -1,0 +1,82 @@
+"""How commands read their input and print their result."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+
+from xlalens.analysis.results import Result
+from xlalens.cli.options import Format
+from xlalens.collect.log import Log
+from xlalens.collect.read import Settings, read_paths
+from xlalens.render.document import Block
+from xlalens.render.files import write_text
+from xlalens.render.markdown import to_markdown
+from xlalens.render.text import WIDTH, to_text
+
+_WIDEST = 120
+_PATIENCE = 0.5
+
+
+def read(paths: Sequence[str], settings: Settings) -> Log:
+    with _progress_bar() as progress:
+        return read_paths(paths, replace(settings, progress=progress))
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
+    """A bar on a terminal's stderr, once reading has taken long enough to wonder."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    # No refresh thread: it would keep the pool from forking.
+    columns = "Reading", BarColumn(), DownloadColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
+    task, due = bar.add_task(""), time.monotonic() + _PATIENCE
+    with ExitStack() as stack:
+
+        def advance(done: int, total: int | None) -> None:
+            nonlocal due
+            bar.update(task, completed=done, total=total)
+            if time.monotonic() > due:
+                if not bar.live.is_started:
+                    stack.enter_context(bar)
+                bar.refresh()
+                due = time.monotonic() + 0.1
+
+        yield advance
+
+
+def terminal_text(blocks: Sequence[Block]) -> str:
+    if not sys.stdout.isatty():
+        return to_text(blocks)
+    width = max(min(shutil.get_terminal_size((WIDTH, 24)).columns, _WIDEST), 40)
+    return to_text(blocks, width, colour=not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb")
+
+
+def show(
+    result: Result, blocks: Sequence[Block], form: Format, output: Path | None, inputs: Sequence[str], strict: bool
+) -> None:
+    if form is Format.json:
+        text = json.dumps(result.to_dict(), indent=2) + "\n"
+    elif form is Format.markdown:
+        text = to_markdown(blocks)
+    else:
+        text = to_text(blocks) if output else terminal_text(blocks)
+    if output:
+        write_text(output, text, inputs)
+    else:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    if strict and result.problems:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""The records of all chunks, merged into one log with its tables."""

@@ -1,0 +1,66 @@
+"""Runs the chunk function inline or in a pool, and hands the results back in order."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import TypeVar
+
+from xlalens.collect.chunk import Partial, Task, read_chunk
+from xlalens.records.common import XlalensError
+
+Tag = TypeVar("Tag")
+
+#: Less input than this is read before a pool would have started.
+POOL_FROM = 16 << 20
+_MOST_JOBS = 8
+
+
+def default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_JOBS)
+
+
+def run_tasks(tasks: Iterable[tuple[Tag, Task]], jobs: int, pool_from: int) -> Iterator[tuple[Tag, Partial]]:
+    """Starts inline, since the size of a pipe or an archive isn't known, and moves to a pool past `pool_from` bytes."""
+    pending, seen = iter(tasks), 0
+    for tag, task in pending:
+        yield tag, read_chunk(task)
+        seen += task.chunk.size
+        if jobs > 1 and seen >= pool_from:
+            yield from _pooled(pending, jobs)
+
+
+def in_order(
+    tasks: Iterable[tuple[Tag, Task]], submit: Callable[[Task], "Future[Partial]"], ahead: int
+) -> Iterator[tuple[Tag, Partial]]:
+    """Keeps at most `ahead` chunks in flight, which is what bounds memory."""
+    running: deque[tuple[Tag, Future[Partial]]] = deque()
+    for tag, task in tasks:
+        running.append((tag, submit(task)))
+        while running and (len(running) > ahead or running[0][1].done()):
+            first, future = running.popleft()
+            yield first, future.result()
+    for tag, future in running:
+        yield tag, future.result()
+
+
+def _pooled(tasks: Iterable[tuple[Tag, Task]], jobs: int) -> Iterator[tuple[Tag, Partial]]:
+    # Forking saves each worker the imports and the grammars, but is only safe on Linux and without other threads.
+    method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context(method), _leave_interrupts_to_parent)
+    try:
+        yield from in_order(tasks, lambda task: pool.submit(read_chunk, task), 2 * jobs)
+    except BrokenProcessPool as error:
+        raise XlalensError("A reading process died, perhaps for lack of memory. Try --jobs 1.") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _leave_interrupts_to_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

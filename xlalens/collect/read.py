@@ -1,0 +1,100 @@
+"""Reads sources into a log."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from xlalens.collect.chunk import Task
+from xlalens.collect.executor import POOL_FROM, default_jobs, run_tasks
+from xlalens.collect.log import Log
+from xlalens.collect.merge import FileMerger, Origin
+from xlalens.collect.segments import build_segment
+from xlalens.collect.workers import identify
+from xlalens.framing.launchers import launchers
+from xlalens.parsing.metric_scan import MetricScanner
+from xlalens.parsing.scanning import Scanner
+from xlalens.parsing.xla_dist import scan_launches
+from xlalens.records.common import Problem, natural
+from xlalens.sources.chunks import CHUNK_SIZE, Reader
+from xlalens.sources.paths import Source, find_sources
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to read. None of these but `metrics` changes the result."""
+
+    metrics: tuple[str, ...] = ()
+    jobs: int | None = None
+    chunk_size: int = CHUNK_SIZE
+    pool_from: int = POOL_FROM
+    #: Called with the bytes read so far and, if it is known, their total.
+    progress: Callable[[int, int | None], None] | None = None
+
+    def scanners(self) -> dict[str, Scanner]:
+        return {"metrics": MetricScanner(self.metrics), "launches": scan_launches}
+
+
+def read_paths(paths: Sequence[str], settings: Settings) -> Log:
+    problems: list[Problem] = []
+    log = read_sources(find_sources(paths, problems), settings, problems)
+    return replace(log, files=list(paths))
+
+
+def read_sources(sources: Sequence[Source], settings: Settings, problems: Sequence[Problem] = ()) -> Log:
+    scanners = settings.scanners()
+    readers = [Reader(source, settings.chunk_size) for source in sources]
+    mergers = [FileMerger(source.name, scanners) for source in sources]
+    total = None if any(source.size is None for source in sources) else sum(source.size or 0 for source in sources)
+    tasks = _tasks(readers, scanners)
+    current = 0
+    for (index, position), partial in run_tasks(tasks, settings.jobs or default_jobs(), settings.pool_from):
+        if index != current:
+            mergers[current].finish()
+        mergers[current := index].add(partial)
+        if settings.progress:
+            settings.progress(position, total)
+    if mergers:
+        mergers[current].finish()
+    return assemble(mergers, [*problems, *(problem for reader in readers for problem in reader.problems)])
+
+
+def _tasks(readers: list[Reader], scanners: Mapping[str, Scanner]) -> Iterator[tuple[tuple[int, int], Task]]:
+    done = 0
+    for index, reader in enumerate(readers):
+        for chunk in reader:
+            yield (index, done + reader.position), Task(chunk, launchers(), scanners)
+        done += reader.source.size or reader.position
+
+
+def assemble(mergers: Sequence[FileMerger], problems: list[Problem]) -> Log:
+    """Settles workers and segments, once every file is merged."""
+    origins = [origin for merger in mergers for origin in merger.origins.values()]
+    for merger in mergers:
+        problems += (Problem(merger.file, damage.line, damage.message) for damage in merger.damage)
+        if merger.unlisted:
+            problems.append(Problem(merger.file, None, f"{merger.unlisted:,} more damaged places are not listed"))
+    segments = []
+    numbers: Counter[str] = Counter()
+    for process in identify(origins):
+        worker = process.members[0][0].worker or ""
+        numbers[worker] += 1
+        segment = build_segment([(origin.file, series) for origin, series in process.members], problems)
+        segments.append(replace(segment, worker=worker, number=numbers[worker]))
+    return Log(
+        files=[merger.file for merger in mergers],
+        inputs=[merger.file for merger in mergers],
+        origins=origins,
+        hosts=_hosts(origins),
+        segments=sorted(segments, key=lambda segment: natural(segment.worker)),
+        problems=sorted(set(problems), key=lambda problem: (natural(problem.file), problem.line or 0, problem.message)),
+    )
+
+
+def _hosts(origins: list[Origin]) -> dict[str, str | None]:
+    hosts: dict[str, str | None] = {}
+    for origin in origins:
+        if origin.worker:
+            hosts[origin.worker] = origin.label.host or hosts.get(origin.worker)
+    for launch in (launch for origin in origins for launch in origin.launches):
+        hosts |= {str(ordinal): host.name or host.ip for ordinal, host in enumerate(launch.hosts)}
+    return {name: hosts[name] for name in sorted(hosts, key=natural)}

@@ -1,0 +1,164 @@
+"""One process's unbroken series of reports, while it is being put together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+
+from xlalens.framing.stream import Stream
+from xlalens.parsing.amounts import margins
+from xlalens.parsing.metrics import parse_report
+from xlalens.parsing.stretches import LINE, NO_STEP, STEP, Layout, Stretch
+from xlalens.records.metrics import CACHE_HITS, COMPILE, DEFAULT_WINDOW, EXECUTE, STEPS, Metric, printed_rank
+
+
+class Fit(IntEnum):
+    """Whether a report can be a later one of the same process."""
+
+    NO = 0
+    MAYBE = 1
+    #: Some timer stood still to the nanosecond, which two processes don't do by chance.
+    SURE = 2
+
+
+@dataclass
+class Reading:
+    """The followed fields of one report, or the latest of each in a series."""
+
+    line: int
+    step: int
+    metrics: dict[str, tuple[int, int]]
+    counters: dict[str, int]
+    timers: set[str]
+
+    @classmethod
+    def of(cls, stretch: Stretch, index: int) -> Reading:
+        layout, row = stretch.layout, stretch.rows[index]
+        pairs = zip(layout.counts(row).tolist(), layout.totals(row).tolist(), strict=True)
+        return cls(
+            int(row[LINE]),
+            int(row[STEP]),
+            dict(zip(layout.metrics, pairs, strict=True)),
+            dict(zip(layout.counters, layout.values(row).tolist(), strict=True)),
+            {name for name, unit in zip(layout.metrics, layout.units, strict=True) if unit == "ns"},
+        )
+
+    def then(self, later: Reading) -> Reading:
+        step = self.step if later.step == NO_STEP else later.step
+        metrics, counters = self.metrics | later.metrics, self.counters | later.counters
+        return Reading(later.line, step, metrics, counters, self.timers | later.timers)
+
+    def count(self, family: tuple[str, ...]) -> int:
+        return sum(self.metrics[name][0] for name in family if name in self.metrics)
+
+    @property
+    def progress(self) -> int:
+        return self.counters.get(STEPS) or self.count(EXECUTE)
+
+
+def fit(before: Reading, after: Reading) -> Fit:
+    sure = False
+    for name in before.metrics.keys() & after.metrics.keys():
+        (count, total), (new_count, new_total) = before.metrics[name], after.metrics[name]
+        if new_count < count or (new_count == count and new_total != total):
+            return Fit.NO
+        if new_total < total and new_total < margins([total], "ns" if name in after.timers else "count")[0][0]:
+            return Fit.NO
+        sure |= new_total == total > 0 and name in after.timers
+    if sure:
+        return Fit.SURE
+    if NO_STEP < after.step <= before.step:
+        return Fit.NO
+    # Compiles that are gone, and a cache hit for every execution: the metrics were cleared in between.
+    all_cached = 0 < after.count(EXECUTE) <= after.counters.get(CACHE_HITS, 0)
+    if all_cached and before.count(COMPILE) and not after.count(COMPILE) and not _marks_run_on(before, after):
+        return Fit.NO
+    return Fit.MAYBE
+
+
+def _marks_run_on(before: Reading, after: Reading) -> bool:
+    gained = after.counters.get(STEPS, 0) - before.counters.get(STEPS, 0)
+    return before.step != NO_STEP and gained == after.step - before.step > 0
+
+
+def percentiles_fit(before: Stream, after: Stream) -> bool:
+    """Whether the samples behind one report can be among those behind another."""
+    earlier, later = (parse_report(text, COMPILE + EXECUTE)[0].metrics for text in (before, after))
+    return all(_contained(earlier[name], later[name]) for name in earlier.keys() & later.keys())
+
+
+def _contained(earlier: Metric, later: Metric) -> bool:
+    if not 0 < earlier.count <= later.count <= DEFAULT_WINDOW:
+        return True
+    added = later.count - earlier.count
+    for percent, value in earlier.percentiles.items():
+        rank = printed_rank(percent, earlier.count)
+        for later_percent, later_value in later.percentiles.items():
+            # New samples can only push a sample's rank up, and by no more than their number.
+            later_rank = printed_rank(later_percent, later.count)
+            (low, later_low), _ = margins([value, later_value], "ns") if value != later_value else ((0, 0), None)
+            if (later_rank <= rank and later_low > value) or (later_rank >= rank + added and later_value < low):
+                return False
+    return True
+
+
+@dataclass(eq=False)
+class Series:
+    first: Reading
+    last: Reading
+    parts: list[tuple[Layout, np.typing.NDArray[np.int64]]] = field(default_factory=list)
+    #: The latest text of each layout, oldest first. A short report doesn't outdate what only a full one holds.
+    texts: dict[Layout, tuple[Stream, ...]] = field(default_factory=dict)
+    #: What the counters had reached each time they were cleared on their own.
+    banked: Counter[str] = field(default_factory=Counter)
+    #: Counters from before this line are in `banked`.
+    counted_from: int = 0
+    #: Whether the series is known to go on from one that ended with `clear_all()`.
+    cleared: bool = False
+    #: How many processes reported in turn with this one, itself included.
+    sharers: int = 1
+
+    @classmethod
+    def of(cls, stretch: Stretch) -> Series:
+        first = Reading.of(stretch, 0)
+        series = cls(first, first)
+        series.extend(stretch)
+        return series
+
+    @property
+    def last_text(self) -> Stream:
+        return next(reversed(self.texts.values()))[-1]
+
+    def extend(self, stretch: Stretch) -> None:
+        first = Reading.of(stretch, 0)
+        if any(value < self.last.counters.get(name, 0) for name, value in first.counters.items()):
+            self._bank_counters(first.line)
+        self.parts.append((stretch.layout, stretch.rows))
+        self.texts[stretch.layout] = (*self.texts.pop(stretch.layout, ()), *stretch.texts)[-2:]
+        self.last = self.last.then(Reading.of(stretch, -1))
+
+    def newest_first(self) -> list[Stream]:
+        """The last report's text, then each earlier one that may hold something it lacks."""
+        chosen: list[Stream] = []
+        names: set[str] = set()
+        most = 0
+        for layout, texts in reversed(self.texts.items()):
+            for text in reversed(texts):
+                blocks = text.text.count(b"Value: ") + text.text.count(b"Percentiles:")
+                if not chosen or blocks > most or not names.issuperset(layout.names):
+                    chosen.append(text)
+                names.update(layout.names)
+                most = max(most, blocks)
+        return chosen
+
+    def _bank_counters(self, line: int) -> None:
+        values: dict[str, int] = {}
+        for text in reversed(self.newest_first()):
+            counters = parse_report(text)[0].counters.values()
+            values |= {counter.name: counter.value for counter in counters if counter.line >= self.counted_from}
+        self.banked.update(values)
+        self.counted_from = line
+        self.last.counters = {}

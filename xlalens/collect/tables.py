@@ -1,0 +1,84 @@
+"""The log as tidy DataFrames. docs/tables.md describes the columns."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xlalens.collect.log import Log
+from xlalens.records.common import XlalensError
+
+_TYPES = {"text": "string", "int": "int64", "int?": "Int64", "float": "float64", "bool": "bool"}
+
+
+@dataclass(frozen=True)
+class Table:
+    #: `name:type` for each column. `int?` may be missing, and so may text and floats.
+    columns: str
+    #: Yields a tuple for each row, or a DataFrame for many.
+    rows: Callable[[Log], Iterable[Any]]
+
+    def build(self, log: Log) -> pd.DataFrame:
+        types = {name: _TYPES[kind] for column in self.columns.split() for name, kind in [column.split(":")]}
+        rows = list(self.rows(log))
+        if rows and isinstance(rows[0], pd.DataFrame):
+            return pd.DataFrame(pd.concat(rows, ignore_index=True), columns=list(types)).astype(types)
+        return pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
+
+
+def _workers(log: Log) -> Iterable[Any]:
+    return log.hosts.items()
+
+
+def _segments(log: Log) -> Iterable[Any]:
+    for each in log.segments:
+        steps = None if each.steps is None else each.steps[-1]
+        yield each.worker, each.number, each.file, each.lines[0], len(each.lines), steps
+
+
+def _metrics(log: Log) -> Iterable[Any]:
+    for each in log.segments:
+        for name, metric in each.metrics.items():
+            yield (
+                each.worker,
+                each.number,
+                name,
+                metric.unit,
+                metric.count,
+                metric.total,
+                each.places[name],
+                metric.line,
+            )
+
+
+def _counters(log: Log) -> Iterable[Any]:
+    for each in log.segments:
+        for name, counter in each.counters.items():
+            yield each.worker, each.number, name, counter.value, each.places[name], counter.line
+
+
+def _series(log: Log) -> Iterable[Any]:
+    for each in log.segments:
+        reports = {"worker": each.worker, "segment": each.number, "step": each.steps, "line": each.lines}
+        frame = pd.DataFrame(reports | {"file": np.array(each.files, object)[each.sources]})
+        for name, track in each.tracks.items():
+            yield frame.assign(metric=name, unit=track.unit, count=track.counts, total=track.totals)
+
+
+TABLES = {
+    "workers": Table("worker:text host:text", _workers),
+    "segments": Table("worker:text segment:int file:text line:int reports:int steps:int?", _segments),
+    "metrics": Table("worker:text segment:int metric:text unit:text count:int total:int file:text line:int", _metrics),
+    "counters": Table("worker:text segment:int counter:text value:int file:text line:int", _counters),
+    "series": Table(
+        "worker:text segment:int step:int? metric:text unit:text count:int total:int file:text line:int", _series
+    ),
+}
+
+
+def table(log: Log, name: str) -> pd.DataFrame:
+    if name not in TABLES:
+        raise XlalensError(f"There is no table {name!r}. The tables are: {', '.join(TABLES)}.")
+    return TABLES[name].build(log)

@@ -1,0 +1,1 @@
+"""Chunks to one stream of lines per worker."""

@@ -1,0 +1,42 @@
+"""Loads the grammars, and lends their terminals to the byte searches that find blocks."""
+
+import re
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from lark import Lark, Transformer
+
+
+def _text(grammar: str) -> str:
+    return resources.files("xlalens.grammars").joinpath(f"{grammar}.lark").read_text(encoding="utf-8")
+
+
+def parser(grammar: str, transformer: Transformer[Any, Any], *starts: str) -> Lark:
+    """An LALR parser whose rules become records as they are reduced, so that no tree is kept."""
+    return Lark(_text(grammar), parser="lalr", transformer=transformer, start=list(starts))
+
+
+@cache
+def terminals(grammar: str) -> dict[str, str]:
+    """Each named terminal of a grammar as a regular expression, without the cost of building a parser."""
+    from lark.load_grammar import load_grammar
+
+    loaded, _ = load_grammar(_text(grammar), grammar, [], False)  # type: ignore[no-untyped-call]
+    definitions, _, _ = loaded.compile([], {name for name, _ in loaded.term_defs})
+    return {
+        str(term.name): regexp if term.pattern.type == "str" else f"(?:{regexp})"
+        for term in definitions
+        for regexp in [term.pattern.to_regexp()]
+    }
+
+
+def expand(grammar: str, template: str) -> str:
+    """A regular expression in which each `<NAME>` stands for that terminal of the grammar."""
+    return re.sub(r"<([A-Z_]+)>", lambda name: terminals(grammar)[name[1]], template)
+
+
+@cache
+def pattern(grammar: str, template: str) -> re.Pattern[bytes]:
+    """`expand`, compiled to search bytes with `^` and `$` at each line."""
+    return re.compile(expand(grammar, template).encode(), re.MULTILINE)

@@ -1,0 +1,1 @@
+"""Streams to records, one module per grammar."""

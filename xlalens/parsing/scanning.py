@@ -1,0 +1,41 @@
+"""What it takes to read a format in chunks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from xlalens.framing.stream import EMPTY, Ints, Stream
+
+
+@dataclass(frozen=True, slots=True)
+class Scanned:
+    """The part of one stream that a chunk could settle by itself, and the raw ends that it couldn't."""
+
+    #: The lines before the first certain start of a block. They finish the previous chunk's tail.
+    head: Stream = EMPTY
+    #: None when no block certainly starts here, which makes everything head.
+    records: list[Any] | None = None
+    tail: Stream = EMPTY
+
+
+class Scanner(Protocol):
+    def __call__(self, stream: Stream, *, opened: bool, closed: bool) -> Scanned:
+        """Reads a stream. `opened`: no block runs into it from before. `closed`: none runs on after it.
+
+        A scanner may drop the lines of a head or tail that can't matter to it.
+        """
+
+
+@cache
+def _automaton(words: tuple[bytes, ...]) -> BytesAhoCorasick:
+    return BytesAhoCorasick(words, implementation=Implementation.DFA)
+
+
+def lines_with(stream: Stream, words: Iterable[bytes]) -> Ints:
+    """The indexes of the lines that hold any of these words. It is many times faster than an `re` alternation."""
+    hits = _automaton(tuple(words)).find_matches_as_indexes(stream.text)
+    return np.unique(stream.indexes([start for _, start, _ in hits])) if hits else np.empty(0, np.int64)

@@ -1,0 +1,65 @@
+"""The few fields that are read from every metric report, as arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlalens.framing.stream import Ints, Stream
+from xlalens.records.metrics import COMPILE, EXECUTE, Unit
+
+LINE, STEP = 0, 1
+NO_STEP = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """What a report holds. A row is its line, its step, a count and a total per metric, and a value per counter."""
+
+    metrics: tuple[str, ...]
+    units: tuple[Unit, ...]
+    counters: tuple[str, ...]
+    #: Every metric's name, including those that aren't followed.
+    names: tuple[str, ...]
+
+    def counts(self, rows: Ints) -> Ints:
+        return rows[..., 2 : 2 + 2 * len(self.metrics) : 2]
+
+    def totals(self, rows: Ints) -> Ints:
+        return rows[..., 3 : 2 + 2 * len(self.metrics) : 2]
+
+    def values(self, rows: Ints) -> Ints:
+        return rows[..., 2 + 2 * len(self.metrics) :]
+
+    def same_process(self, rows: Ints) -> NDArray[np.bool_]:
+        """For each row after the first, whether a timer stood still, to the nanosecond, since the row before."""
+        timers = np.array([unit == "ns" for unit in self.units], bool)
+        totals = self.totals(rows)
+        still = (totals[1:] == totals[:-1]) & (totals[1:] > 0) & timers
+        return np.asarray(still.any(axis=1))
+
+    def steady(self, rows: Ints) -> NDArray[np.bool_]:
+        """For each row after the first, whether it so plainly follows the row before that no closer look is needed."""
+        change = rows[1:] - rows[:-1]
+        counts, totals = self.counts(change), self.totals(change)
+        grows = (change[:, 2:] >= 0).all(axis=1) & ((counts > 0) | (totals == 0)).all(axis=1)
+        work = [name in COMPILE + EXECUTE for name in self.metrics]
+        close = np.where(rows[1:, STEP] == NO_STEP, (counts[:, work] <= 2).all(axis=1), change[:, STEP] > 0)
+        return np.asarray(grows & (close | self.same_process(rows)))
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """Successive reports of one layout, each of which plainly follows the one before."""
+
+    layout: Layout
+    rows: Ints
+    #: The text of the last two reports, in case they end a segment. The very last may be cut short.
+    texts: tuple[Stream, ...]
+
+    def shifted(self, lines: int) -> Stretch:
+        rows = self.rows.copy()
+        rows[:, LINE] += lines
+        return Stretch(self.layout, rows, tuple(text.shifted(lines) for text in self.texts))

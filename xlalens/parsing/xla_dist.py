@@ -1,0 +1,46 @@
+"""Parses the lines with which xla_dist opens an attempt, with grammars/xla_dist.lark."""
+
+from functools import cache
+from typing import Any
+
+from lark import Lark, LarkError, Token, Transformer
+
+from xlalens import grammar
+from xlalens.framing.stream import Stream
+from xlalens.parsing.scanning import Scanned, lines_with
+from xlalens.records.common import Damage, Host, Launch
+
+
+class _Records(Transformer[Token, Any]):
+    def command(self, children: list[Token]) -> dict[str, Any]:
+        return {"command": tuple(word.removeprefix('"').removesuffix('"') for word in children[1:])}
+
+    def entries(self, children: list[Token]) -> list[list[str]]:
+        # The last field of an entry that was cut short may be half a word.
+        return [entry.strip("{}").split(", ")[: None if entry.endswith("}") else -1] for entry in children]
+
+    def cluster(self, children: list[Any]) -> dict[str, Any]:
+        _, clients, *services = children
+        return {
+            "hosts": tuple(Host(fields[0], fields[3] if fields[3:] else None) for fields in clients if fields),
+            "accelerator": next((fields[2] for listed in services for fields in listed if fields[2:]), None),
+        }
+
+
+@cache
+def _parser() -> Lark:
+    return grammar.parser("xla_dist", _Records(), "command", "cluster")
+
+
+def scan_launches(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
+    records: list[Launch | Damage] = []
+    for index in lines_with(stream, (b"Command to distribute:", b"Cluster configuration: {client")).tolist():
+        text, line = stream.line(index), int(stream.numbers[index])
+        if opening := grammar.pattern("xla_dist", "(<COMMAND>)|<CLUSTER>").search(text):
+            start = "command" if opening[1] else "cluster"
+            try:
+                fields: Any = _parser().parse(text[opening.start() :].decode(errors="replace"), start)
+                records.append(Launch(line, **fields))
+            except LarkError:
+                records.append(Damage(line, f"xla_dist's {start} line is damaged"))
+    return Scanned(records=records)

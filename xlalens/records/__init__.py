@@ -1,0 +1,1 @@
+"""Frozen, typed records: what the later stages pass to each other."""

@@ -1,0 +1,57 @@
+"""Records that every format shares."""
+
+import re
+from dataclasses import dataclass
+
+
+class XlalensError(Exception):
+    """A wrong call, or no usable input. The message says what to do."""
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Problem:
+    """Something that could not be read or trusted. `line` is None when it concerns a whole file."""
+
+    file: str
+    line: int | None
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """The place in a log that a statement rests on."""
+
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Damage:
+    """A problem as a parser sees it: before the file's name and the chunk's place in it are known."""
+
+    line: int
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """One entry of xla_dist's list of client workers."""
+
+    ip: str
+    name: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """One of the two lines with which xla_dist opens an attempt."""
+
+    line: int
+    command: tuple[str, ...] = ()
+    hosts: tuple[Host, ...] = ()
+    accelerator: str | None = None
+
+
+def natural(name: str) -> list[tuple[int, str]]:
+    """A sort key that puts worker 2 before worker 10."""
+    return [(len(part), part) if part.isdigit() else (1 << 30, part) for part in re.findall(r"\d+|\D+", name)]

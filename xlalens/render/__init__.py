@@ -1,0 +1,1 @@
+"""Results to text. Layout only: nothing is computed here."""

@@ -1,0 +1,41 @@
+"""Writes files whole or not at all, and never over an input."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from xlalens.records.common import XlalensError
+from xlalens.sources.paths import reason
+
+
+def refuse_inputs(target: Path, inputs: Sequence[str]) -> None:
+    for name in inputs:
+        with suppress(OSError, ValueError):
+            if os.path.samestat(target.stat(), os.fstat(0) if name == "-" else os.stat(name)) and target.is_file():
+                raise XlalensError(f"{target} is an input, so it is not overwritten. Choose another name.")
+
+
+@contextmanager
+def replacing(target: Path, inputs: Sequence[str]) -> Iterator[Path]:
+    """Yields the path to write to. It takes the target's place only if all goes well."""
+    refuse_inputs(target, inputs)
+    # A device or a pipe, such as /dev/stdout, can't be replaced.
+    special = target.exists() and not target.is_file()
+    final = target if special else target.resolve()
+    draft = final if special else final.with_name(f".{final.name}.{os.getpid()}.part")
+    try:
+        yield draft
+        if not special:
+            os.replace(draft, final)
+    except OSError as error:
+        raise XlalensError(f"{target} can't be written: {reason(error)}.") from error
+    finally:
+        if not special:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def write_text(target: Path, text: str, inputs: Sequence[str]) -> None:
+    with replacing(target, inputs) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")

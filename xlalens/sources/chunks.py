@@ -1,0 +1,161 @@
+"""Cuts a source into chunks that end at a newline."""
+
+import codecs
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from xlalens.records.common import Problem
+from xlalens.sources.decoding import READ_ERRORS, Blocks, decode, not_text, read_blocks
+from xlalens.sources.notebooks import is_notebook, notebook_lines, salvaged_lines
+from xlalens.sources.paths import STDIN, Source, reason
+
+CHUNK_SIZE = 4 << 20
+#: A longer line is read in pieces. The longest real ones, HLO constants, are a few megabytes.
+LONGEST_LINE = 32 << 20
+#: A notebook has to be held whole.
+LARGEST_DOCUMENT = 128 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Whole lines of one source: the bytes themselves, or the range of a plain file that holds them."""
+
+    name: str
+    data: bytes | None = None
+    start: int = 0
+    stop: int = 0
+    #: Each line's number in the file, where the file isn't simply these lines.
+    numbers: tuple[int, ...] | None = None
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start if self.data is None else len(self.data)
+
+    def read(self) -> bytes:
+        if self.data is not None:
+            return self.data
+        with open(self.name, "rb") as file:
+            file.seek(self.start)
+            return file.read(self.stop - self.start)
+
+
+class Reader:
+    """Iterates over one source's chunks, and lists what kept it from reading them all."""
+
+    def __init__(self, source: Source, size: int = CHUNK_SIZE) -> None:
+        self.source = source
+        self.problems: list[Problem] = []
+        #: The start of the decoded text, set before the first chunk comes. It is the same for any chunk size.
+        self.head = b""
+        #: Bytes of the source itself that the chunks so far stand for.
+        self.position = 0
+        self._size = size
+
+    def __iter__(self) -> Iterator[Chunk]:
+        try:
+            with self._open() as file:
+                yield from self._chunks(file)
+        except OSError as error:
+            self._problem(None, f"can't be read: {reason(error)}")
+
+    def _open(self) -> AbstractContextManager[BinaryIO]:
+        if self.source.data is not None:
+            return io.BytesIO(self.source.data)
+        return nullcontext(sys.stdin.buffer) if self.source.name == STDIN else open(self.source.name, "rb")
+
+    def _chunks(self, file: BinaryIO) -> Iterator[Chunk]:
+        raw = Blocks(self._counted(file))
+        text = decode(raw)
+        self.head = text.head.removeprefix(codecs.BOM_UTF8)
+        if refusal := not_text(self.head):
+            if self.source.named:
+                self._problem(None, refusal)
+        elif is_notebook(self.head):
+            yield from self._numbered(self._notebook(text))
+        elif text is raw and self.source.data is None and self.source.size:
+            yield from self._ranges(file, self.source.size)
+        else:
+            yield from self._cut(text)
+
+    def _counted(self, file: BinaryIO) -> Iterator[bytes]:
+        for block in read_blocks(file):
+            self.position += len(block)
+            yield block
+
+    def _ranges(self, file: BinaryIO, size: int) -> Iterator[Chunk]:
+        start = 0
+        while start < size:
+            file.seek(min(start + self._size, size) - 1)
+            rest = file.readline(LONGEST_LINE)
+            if len(rest) == LONGEST_LINE:
+                self._long_line()
+            self.position = stop = min(file.tell(), size) if rest else size
+            yield Chunk(self.source.name, start=start, stop=stop)
+            start = stop
+
+    def _cut(self, blocks: Blocks) -> Iterator[Chunk]:
+        pending, lines = bytearray(), 0
+        try:
+            for block in blocks:
+                searched = len(pending)
+                pending += block
+                while (end := pending.find(b"\n", max(searched, self._size - 1)) + 1) or len(pending) > (
+                    self._size + LONGEST_LINE
+                ):
+                    if not end:
+                        self._long_line()
+                    data, searched = bytes(pending[: end or None]), 0
+                    del pending[: len(data)]
+                    lines += data.count(b"\n")
+                    yield Chunk(self.source.name, data)
+        except READ_ERRORS as error:
+            line = lines + pending.count(b"\n") + 1
+            self._problem(line, f"is cut short or damaged here, and the rest is lost ({reason(error)})")
+        if pending:
+            yield Chunk(self.source.name, bytes(pending))
+
+    def _whole(self, blocks: Blocks) -> str:
+        data = bytearray()
+        try:
+            for block in blocks:
+                data += block
+                if len(data) > LARGEST_DOCUMENT:
+                    self._problem(None, f"only the first {LARGEST_DOCUMENT >> 20} MiB of a JSON document are read")
+                    break
+        except READ_ERRORS as error:
+            self._problem(data.count(b"\n") + 1, f"is cut short or damaged here ({reason(error)})")
+        return data.decode("utf-8-sig", "replace")
+
+    def _notebook(self, blocks: Blocks) -> Iterator[tuple[int, str]]:
+        text = self._whole(blocks)
+        try:
+            yield from notebook_lines(text)
+        except (ValueError, RecursionError) as error:
+            self._problem(
+                getattr(error, "lineno", None), "the notebook is not valid JSON, so its text is read as it is"
+            )
+            yield from salvaged_lines(text)
+
+    def _numbered(self, lines: Iterable[tuple[int, str]]) -> Iterator[Chunk]:
+        numbers: list[int] = []
+        data = bytearray()
+        for number, line in lines:
+            numbers.append(number)
+            data += line.encode(errors="replace") + b"\n"
+            if len(data) >= self._size:
+                yield Chunk(self.source.name, bytes(data), numbers=tuple(numbers))
+                numbers, data = [], bytearray()
+        if data:
+            yield Chunk(self.source.name, bytes(data), numbers=tuple(numbers))
+
+    def _long_line(self) -> None:
+        self._problem(None, f"has a line longer than {LONGEST_LINE >> 20} MiB, which is read in pieces")
+
+    def _problem(self, line: int | None, message: str) -> None:
+        problem = Problem(self.source.name, line, message)
+        if problem not in self.problems:
+            self.problems.append(problem)

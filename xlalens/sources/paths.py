@@ -1,0 +1,77 @@
+"""Turns the paths a user gives into the list of files to read."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xlalens.records.common import Problem, XlalensError, natural
+from xlalens.records.metrics import HOW_TO_WRITE_METRICS
+
+STDIN = "-"
+_NEVER_LOGS = {"__pycache__", "node_modules", "site-packages"}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One input. `named` is false for a file that was only found in a folder."""
+
+    name: str
+    size: int | None = None
+    named: bool = True
+    #: The content, for input that never was a file.
+    data: bytes | None = None
+
+
+def find_sources(paths: Sequence[str], problems: list[Problem]) -> list[Source]:
+    """Each file once, in the order given, and a folder's files in natural order."""
+    sources: list[Source] = []
+    seen: set[tuple[int, int]] = set()
+    for path in dict.fromkeys(paths):
+        if path == STDIN:
+            sources.append(Source(STDIN))
+            continue
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError) as error:
+            raise XlalensError(f"{path}: {reason(error)}.\n{HOW_TO_WRITE_METRICS}") from error
+        sources += _walk(path, status, seen, problems)
+    return sources
+
+
+def reason(error: Exception) -> str:
+    """An error's own words, without the errno and the path that Python adds."""
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _walk(top: str, status: os.stat_result, seen: set[tuple[int, int]], problems: list[Problem]) -> Iterator[Source]:
+    pending = [(top, status)]
+    while pending:
+        path, status = pending.pop()
+        # Links can lead to a file twice, or round in a circle.
+        if status.st_ino and (status.st_dev, status.st_ino) in seen:
+            continue
+        seen.add((status.st_dev, status.st_ino))
+        if stat.S_ISDIR(status.st_mode):
+            pending += reversed(list(_children(path, problems)))
+        elif stat.S_ISREG(status.st_mode):
+            yield Source(path, status.st_size, named=path == top)
+        elif path == top:
+            # A pipe is read when asked for, as in `<(ssh host cat log)`. One found in a folder would block.
+            yield Source(path)
+
+
+def _children(folder: str, problems: list[Problem]) -> Iterator[tuple[str, os.stat_result]]:
+    try:
+        names = sorted(os.listdir(folder), key=natural)
+    except OSError as error:
+        problems.append(Problem(folder, None, f"can't be listed: {reason(error)}"))
+        return
+    for name in names:
+        if name.startswith(".") or name in _NEVER_LOGS:
+            continue
+        path = os.path.join(folder, name)
+        try:
+            yield path, os.stat(path)
+        except OSError as error:
+            problems.append(Problem(path, None, f"can't be read: {reason(error)}"))
