@@ -1,0 +1,61 @@
+"""Times whole processes, and prints the table."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+MB = 1_000_000
+REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    #: The peak resident size of the largest process, in bytes.
+    memory: int
+
+
+# A child inherits its parent's peak size, so a small process stands between this one and the command.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def process(*command, repeats=REPEATS):
+    """The best of a few runs, start-up included."""
+    costs = []
+    for _ in range(repeats):
+        seconds, peak = subprocess.check_output([sys.executable, "-c", _MEASURE, *map(str, command)]).split()
+        costs.append(Cost(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024)))
+    return min(costs, key=lambda cost: cost.seconds)
+
+
+def xlalens(*arguments, repeats=REPEATS):
+    return process(sys.executable, "-m", "xlalens", *arguments, repeats=repeats)
+
+
+def best_time(work):
+    times = []
+    for _ in range(REPEATS):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def size_of(path):
+    return sum(os.path.getsize(file) for file in ([path] if path.is_file() else path.rglob("*.*")))
+
+
+def row(work, ours, peer, ratio, target):
+    print(f"| {work} | {ours} | {peer} | {ratio} | {target} |", flush=True)
+
+
+def speeds(work, ours, peer_name, peer, target):
+    """A row for two rates in bytes a second."""
+    row(work, f"{ours / MB:.1f} MB/s", f"{peer_name}: {peer / MB:.1f} MB/s", f"{ours / peer:.2f}", target)

@@ -1,0 +1,71 @@
+"""Records the sample logs from real runs on the CPU. `make samples` runs it in the environment that has torch_xla."""
+
+import gzip
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from datetime import datetime, timedelta
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def neutral(text):
+    for path, stand_in in ((sys.prefix, "/opt/venv"), (sys.base_prefix, "/opt/python"), (HERE, "/srv/job")):
+        text = text.replace(str(path), stand_in)
+    return text
+
+
+def run(*arguments, **settings):
+    """The job's output, with a report at each step unless the settings say otherwise."""
+    environment = os.environ | {"PJRT_DEVICE": "CPU", "XLA_METRICS_FILE": "STDOUT", "PYTHONUNBUFFERED": "1"} | settings
+    command = [sys.executable, str(HERE / "job.py"), *arguments]
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run(
+            command,
+            env=environment,
+            cwd=folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=True,
+        )
+    return neutral(done.stdout)
+
+
+def save(name, text):
+    path = HERE / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(gzip.compress(text.encode(), mtime=0) if name.endswith(".gz") else text.encode())
+
+
+def as_xla_dist(outputs):
+    """Simulates the launcher: its header, its prefixes, and lines arriving from all workers at once."""
+    start, chance = datetime(2023, 1, 1, 12), random.Random(0)
+    clients = ", ".join(f"{{10.0.0.{n + 2}, n1-standard-16, simulated-zone, pod-{n}}}" for n in range(len(outputs)))
+    lines = [
+        f'{start}  [] Command to distribute: "python" "/srv/job/job.py"',
+        f"{start}  [] Cluster configuration: {{client_workers: [{clients}], service_workers: []}}",
+    ]
+    waiting = {n: output.splitlines()[::-1] for n, output in enumerate(outputs)}
+    while waiting:
+        n = chance.choice(list(waiting))
+        lines.append(f"{start + timedelta(seconds=len(lines) // 500)} 10.0.0.{n + 2} [{n}] {waiting[n].pop()}")
+        if not waiting[n]:
+            del waiting[n]
+    return "\n".join(lines) + "\n"
+
+
+def metric_samples():
+    for name, problem in {"healthy": "none", "recompiling": "ragged", "item": "item", "fallback": "fallback"}.items():
+        save(f"{name}.log.gz", run(problem))
+    save("pod-slow-worker.log.gz", as_xla_dist([run("slow" if n == 2 else "none") for n in range(4)]))
+
+
+RECORDINGS = {"metrics": metric_samples}
+
+if __name__ == "__main__":
+    for group in sys.argv[1:] or RECORDINGS:
+        RECORDINGS[group]()
