@@ -1,6 +1,7 @@
 """Decodes the durations, sizes and numbers of metric reports."""
 
 import re
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ from xlalens.framing.stream import Ints
 from xlalens.records.metrics import Unit
 
 _FIELD_UNITS = {"ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9, "d": 86400 * 10**9}
-_LARGEST_FIELD = {"ms": 999, "s": 59, "m": 59, "h": 59, "d": 10**5}
+_OVERFLOWS = {"ms": 1000, "s": 60, "m": 60}
 _FIELD = re.compile(r"(\d+)(ms|[smhd])")
 _SIZE_STEPS = "BKMGTP"
 
@@ -20,24 +21,26 @@ def unit_of(text: str) -> Unit:
 
 
 def decode(text: str) -> int:
-    """The value of the grammar's AMOUNT, in nanoseconds, bytes or ones. An idle server's `nanB` is 0."""
-    if not text[0].isdigit():
+    """The value of the grammar's AMOUNT, in nanoseconds, bytes or ones."""
+    return int(decode_form(text, lambda start, stop: int(text[start:stop])))
+
+
+def decode_form(form: str, digits: Callable[[int, int], Any]) -> Any:
+    """`decode` for one amount or an array of them that differ only in their digits. An idle server's `nanB` is 0."""
+    point = form.find(".")
+    if point < 0:
         return 0
-    if text[-1] == "s":
-        return _duration(text)
-    if text[-1] == "B":
-        return round(float(text.rstrip(_SIZE_STEPS)) * (1 << 10 * max(_SIZE_STEPS.find(text[-2]), 0)))
-    return round(float(text))
-
-
-def _duration(text: str) -> int:
+    if form[-1] != "s":
+        step = 1 << 10 * max(_SIZE_STEPS.find(form[-2]), 0)
+        return digits(0, point) * step + (digits(point + 1, point + 3) * step + 50) // 100
     # The printer rounds each field to the nearest whole number, but goes on with the remainder below the floor.
-    # So a field is one too high whenever what follows it is more than half of its unit.
-    micro = len(text[:-6].rstrip("0123456789"))
-    rest = int(text[micro:-6] + text[-5:-2])
-    for digits, suffix in reversed(_FIELD.findall(text, 0, micro)):
-        unit = _FIELD_UNITS[suffix]
-        rest += max(min(int(digits) - (2 * rest > unit), _LARGEST_FIELD[suffix]), 0) * unit
+    # So a field is one too high whenever what follows it is more than half of its unit, or it has overflowed.
+    micro = len(form[:point].rstrip("0123456789"))
+    rest = digits(micro, point) * 1000 + digits(point + 1, point + 4)
+    for field in reversed([*_FIELD.finditer(form, 0, micro)]):
+        printed, unit = digits(*field.span(1)), _FIELD_UNITS[field[2]]
+        too_high = ((2 * rest > unit) & (printed > 0)) | (printed == _OVERFLOWS.get(field[2], -1))
+        rest = rest + (printed - too_high) * unit
     return rest
 
 
@@ -50,7 +53,7 @@ def margins(values: Any, unit: Unit) -> tuple[Ints, Ints]:
         slack = np.where(steps > 0, 1024**steps // 200 + 1, 0)
         return exact - slack, exact + slack
     low = exact.copy()
-    if unit == "ns":
+    if unit == "ns" and not (exact % 500_000).all():
         # A rest of exactly one half rounds to even, so 1.5 s and 2.5 s print alike.
         for size, next_size in pairwise([*_FIELD_UNITS.values(), 1 << 62]):
             low -= size * ((exact % (2 * size) == size // 2) & (exact % next_size > 2 * size))

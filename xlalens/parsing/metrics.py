@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -71,7 +71,7 @@ def parse_report(stream: Stream, only: Collection[str] | None = None) -> tuple[M
             continue
         record, whole = _readable_part(lines[:_MOST_LINES])
         if isinstance(record, Metric):
-            metrics[name] = replace(record, line=line)
+            metrics[name] = replace(record, line=line, percentiles=dict(record.percentiles))
             if not (whole and (record.percentiles or not record.count)):
                 damage.append(Damage(line, f"the percentiles of {name} are cut short or damaged"))
         elif isinstance(record, Counter):
@@ -89,12 +89,18 @@ def unreadable(name: str) -> str:
     return f"the block of {name} is cut short or damaged, and was left out"
 
 
+@lru_cache(4096)
+def _parse_block(text: str) -> Any:
+    # The workers of a pod print mostly the same counters.
+    return _parser().parse(text)
+
+
 def _readable_part(lines: list[str]) -> tuple[Metric | Counter | int | None, bool]:
     """The longest start of a block that parses, and whether that lost none of its percentiles."""
     whole = True
     while lines:
         try:
-            record: Any = _parser().parse("\n".join(lines))
+            record = _parse_block("\n".join(lines))
         except LarkError:
             last = lines.pop()
             if last.startswith("  Percentiles:") and ";" in last:

@@ -35,7 +35,12 @@ def _automaton(words: tuple[bytes, ...]) -> BytesAhoCorasick:
     return BytesAhoCorasick(words, implementation=Implementation.DFA)
 
 
+def offsets_of(text: bytes, words: Iterable[bytes]) -> list[int]:
+    """Where any of these words starts. It is many times faster than an `re` alternation."""
+    return [start for _, start, _ in _automaton(tuple(words)).find_matches_as_indexes(text)]
+
+
 def lines_with(stream: Stream, words: Iterable[bytes]) -> Ints:
-    """The indexes of the lines that hold any of these words. It is many times faster than an `re` alternation."""
-    hits = _automaton(tuple(words)).find_matches_as_indexes(stream.text)
-    return np.unique(stream.indexes([start for _, start, _ in hits])) if hits else np.empty(0, np.int64)
+    """The indexes of the lines that hold any of these words."""
+    offsets = offsets_of(stream.text, words)
+    return np.unique(stream.indexes(offsets)) if offsets else np.empty(0, np.int64)

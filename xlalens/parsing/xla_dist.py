@@ -34,7 +34,7 @@ def _parser() -> Lark:
 
 def scan_launches(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
     records: list[Launch | Damage] = []
-    for index in lines_with(stream, (b"Command to distribute:", b"Cluster configuration: {client")).tolist():
+    for index in lines_with(stream, (b"to distribute:", b"{client_workers:")).tolist():
         text, line = stream.line(index), int(stream.numbers[index])
         if opening := grammar.pattern("xla_dist", "(<COMMAND>)|<CLUSTER>").search(text):
             start = "command" if opening[1] else "cluster"

@@ -1,0 +1,166 @@
+"""The landmarks of metric reports: step lines, metrics, and the few counters that are followed.
+
+They are found by the first bytes of each line, and every form of field is checked against the terminals of
+grammars/metrics.lark. Text that is not exactly as torch_xla prints it is tidied first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlalens.framing.stream import Ints, Stream
+from xlalens.grammar import pattern
+from xlalens.parsing.amounts import decode_form, unit_of
+from xlalens.parsing.cells import cells, distinct, forms, word, words
+from xlalens.parsing.metric_lines import select, tidy
+from xlalens.parsing.metrics import unreadable
+from xlalens.parsing.scanning import offsets_of
+from xlalens.records.metrics import CACHE_HITS, FALLBACK_PREFIX, STEPS, TRACKED
+
+_OPENING = r"(?:(<METRIC>)|<COUNTER>) (<NAME>)\n"
+_NUMBER = r"(?:  <SAMPLES> |  <VALUE> |<STEP_OPEN>)(<INT>)\]?\n"
+_TOTAL = r"  <TOTAL> (<AMOUNT>)(?:\n|(?<!\d))"
+_FOLLOWED_COUNTERS = (STEPS, CACHE_HITS, FALLBACK_PREFIX)
+
+
+class Kind(NamedTuple):
+    #: Empty for a step line.
+    name: str
+    is_metric: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Landmarks:
+    kinds: list[Kind]
+    #: For each landmark: the index of its line and of its kind, and what it says if it is followed.
+    lines: Ints
+    ids: Ints
+    counts: Ints
+    totals: Ints
+    units: NDArray[np.object_]
+
+    def where(self, test: Callable[[Kind], bool]) -> NDArray[np.bool_]:
+        return np.array([test(kind) for kind in self.kinds], bool)[self.ids]
+
+
+def find_landmarks(
+    stream: Stream, opened: bool, closed: bool, follows: Callable[[str], bool]
+) -> tuple[Stream, Landmarks, list[tuple[int, str]]]:
+    """The stream, tidied if it had to be, its landmarks, and the index of each damaged line with a message."""
+    marks, clean = _search(stream, opened, closed, follows)
+    if clean:
+        return stream, marks, []
+    if opened and closed:
+        stream = tidy(stream)
+    else:
+        # Only whole blocks can be mended, so the ends stay as they are.
+        stream = select(stream)
+        inner = stream.indexes(offsets_of(stream.text, [b"Metric: "])).tolist()
+        first = 0 if opened else inner[0] if inner else len(stream)
+        stop = len(stream) if closed else inner[-1] if inner else first
+        stream = stream.lines(0, first) + tidy(stream.lines(first, stop)) + stream.lines(stop)
+    return stream, _search(stream, opened, closed, follows)[0], list(_damage(stream))
+
+
+_NO_INTS = np.empty(0, np.int64)
+_NONE = Landmarks([], _NO_INTS, _NO_INTS, _NO_INTS, _NO_INTS, np.empty(0, object))
+
+
+def _search(stream: Stream, opened: bool, closed: bool, follows: Callable[[str], bool]) -> tuple[Landmarks, bool]:
+    """The landmarks that are whole, and whether all are. Unless `closed`, the last block may be unfinished."""
+    text = stream.text
+    if not _has_blocks(text):
+        return _NONE, True
+    starts = np.append(stream.starts, [len(text)] * 3)
+    heads = words(text, starts)
+    metrics, counters, steps = (heads == word(each) for each in (b"Metric: ", b"Counter:", b"[Metrics"))
+    samples, values = heads == word(b"  TotalSamples:"), heads == word(b"  Value:")
+    blocks = np.flatnonzero(metrics | counters | steps)
+    if not len(blocks):
+        return _NONE, False
+    first, stop = 0 if opened else int(blocks[0]), len(stream) if closed else int(blocks[-1])
+    # Fields without their opening line, and the reverse; then fields in the middle of a line.
+    clean = (metrics[first:stop] == samples[first + 1 : stop + 1]).all()
+    clean &= (counters[first:stop] == values[first + 1 : stop + 1]).all()
+    clean &= text.count(b"TotalSamples:") == np.count_nonzero(samples)
+    clean &= len(offsets_of(text, [b"[MetricsData"])) == np.count_nonzero(steps)
+    metrics[:-2] &= samples[1:-1] & ((heads[2:] == word(b"  Accumulator:")) | (heads[2:] == word(b"  Counter:")))
+    clean &= np.count_nonzero(metrics[:stop]) == np.count_nonzero(samples[first + 1 : stop + 1])
+    counted = np.flatnonzero(counters[:-1] & values[1:])
+    names = words(text, starts[counted] + len(b"Counter:")) & np.uint64((1 << 56) - 1)
+    wanted = metrics | steps
+    wanted[counted[np.isin(names, [word(f" {name[:6]}".encode()) for name in _FOLLOWED_COUNTERS])]] = True
+    marks, whole = _read(text, starts, np.flatnonzero(wanted[:stop]), steps, follows)
+    return marks, bool(clean and whole)
+
+
+def _has_blocks(text: bytes) -> bool:
+    # A glance at the start spares a search of the whole.
+    telltales = (b"Counter: ", b"Metric", b"TotalSamples:")
+    return bool(offsets_of(text[:1024], telltales) or offsets_of(text, telltales))
+
+
+def _read(
+    text: bytes, starts: Ints, lines: Ints, steps: NDArray[np.bool_], follows: Callable[[str], bool]
+) -> tuple[Landmarks, bool]:
+    def table(chosen: Ints) -> Ints:
+        return cells(text, starts[chosen], starts[chosen + 1])
+
+    is_step = steps[lines]
+    openings, ids = distinct(cells(text, starts[lines], np.where(is_step, 0, starts[lines + 1])))
+    found = [_kind(opening) for opening in openings]
+    kinds = [kind or Kind("?", False) for kind in found]
+    readable = np.array([kind is not None for kind in found], bool)[ids]
+    totalled = np.array([kind.is_metric and follows(kind.name) for kind in kinds], bool)[ids]
+    followed = np.array([not kind.is_metric and _is_followed(kind.name) for kind in kinds], bool)[ids]
+    counts, totals, units = np.zeros_like(lines), np.zeros_like(lines), np.empty(len(lines), object)
+    chosen = np.flatnonzero(totalled | followed)
+    for form, rows, digits in forms(table(lines[chosen] + ~is_step[chosen])):
+        if number := pattern("metrics", _NUMBER).fullmatch(form):
+            counts[chosen[rows]] = digits(*number.span(1))
+        else:
+            readable[chosen[rows]] = False
+    chosen = np.flatnonzero(totalled)
+    for form, rows, digits in forms(table(lines[chosen] + 2)):
+        if total := pattern("metrics", _TOTAL).fullmatch(form):
+            amount = total[1].decode()
+            totals[chosen[rows]] = decode_form(amount, _from(digits, total.start(1)))
+            units[chosen[rows]] = unit_of(amount)
+        else:
+            readable[chosen[rows]] = False
+    kept = readable & (followed | np.array([kind.is_metric for kind in kinds], bool)[ids])
+    return Landmarks(kinds, *(each[kept] for each in (lines, ids, counts, totals, units))), bool(readable.all())
+
+
+def _from(digits: Callable[[int, int], Ints], offset: int) -> Callable[[int, int], Ints]:
+    return lambda start, stop: digits(start + offset, stop + offset)
+
+
+def _is_followed(counter: str) -> bool:
+    return counter in ("", STEPS, CACHE_HITS) or counter.startswith(FALLBACK_PREFIX)
+
+
+@lru_cache(1024)
+def _kind(opening: bytes) -> Kind | None:
+    if not opening:
+        return Kind("", False)
+    found = pattern("metrics", _OPENING).fullmatch(opening)
+    return Kind(found[2].decode(), bool(found[1])) if found else None
+
+
+def _damage(tidied: Stream) -> Iterator[tuple[int, str]]:
+    for found in pattern("metrics", rf"^<METRIC> (<NAME>)$(?!\n  <SAMPLES> <INT>\n{_TOTAL}(?:^|$))").finditer(
+        tidied.text
+    ):
+        name = found[1].decode()
+        # A line such as `Metric: accuracy` is the user's own.
+        if name in TRACKED or tidied.text.startswith(b"\n  ", found.end()):
+            yield tidied.index(found.start()), unreadable(name)
+    for found in pattern("metrics", r"^(?!<METRIC>).*\n  <SAMPLES>").finditer(tidied.text):
+        yield tidied.index(found.end() - 1), "a metric's block has lost its name, and was left out"
