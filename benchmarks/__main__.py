@@ -2,10 +2,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import reports
+from benchmarks import graphs, reports
 from benchmarks.harness import row
 
-BENCHMARKS = {"reports": reports.per_step_reports}
+BENCHMARKS = {
+    "reports": reports.per_step_reports,
+    "parse": graphs.full_parse,
+    "recompiles": graphs.repeated_graphs,
+    "diff": graphs.diff_growth,
+}
 
 row("work", "xlalens", "peer", "ratio", "target")
 row(*["---"] * 5)

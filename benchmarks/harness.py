@@ -5,7 +5,9 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
+ROOT = Path(__file__).resolve().parent.parent
 MB = 1_000_000
 REPEATS = 3
 

@@ -64,7 +64,14 @@ def metric_samples():
     save("pod-slow-worker.log.gz", as_xla_dist([run("slow" if n == 2 else "none") for n in range(4)]))
 
 
-RECORDINGS = {"metrics": metric_samples}
+def graph_samples():
+    with tempfile.TemporaryDirectory() as folder:
+        dump = {"XLA_SAVE_TENSORS_FILE": f"{folder}/graphs.txt", "XLA_SAVE_TENSORS_FMT": "hlo", "XLA_HLO_DEBUG": "1"}
+        save("ragged/train.log.gz", run("ragged", "--steps", "12", PT_XLA_DEBUG_LEVEL="2", **dump))
+        save("ragged/graphs.txt.0.gz", neutral(Path(folder, "graphs.txt.0").read_text()))
+
+
+RECORDINGS = {"metrics": metric_samples, "graphs": graph_samples}
 
 if __name__ == "__main__":
     for group in sys.argv[1:] or RECORDINGS:

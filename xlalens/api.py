@@ -5,15 +5,19 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
+from xlalens.analysis.recompiles.result import Recompiles, recompiles
 from xlalens.analysis.report import DEFAULT_PERCENTILES, Options, Report, build_report
 from xlalens.collect import tables
+from xlalens.collect.graphs import distinct_graphs
 from xlalens.collect.log import Log
-from xlalens.collect.read import Settings, read_paths
+from xlalens.collect.read import Settings, read_paths, read_sources
 from xlalens.framing.launchers import launchers
 from xlalens.framing.separate import separate
 from xlalens.parsing.metric_scan import split_reports
 from xlalens.parsing.metrics import parse_report
+from xlalens.records.hlo import Module
 from xlalens.records.metrics import DEFAULT_WINDOW, MetricReport
+from xlalens.sources.paths import Source
 
 Path = str | os.PathLike[str]
 
@@ -41,6 +45,10 @@ class Run:
         options = Options(percentiles, _names(metric), skip_steps, window)
         return build_report(self._log.only(_names(worker), segment), options)
 
+    def recompiles(self, *, worker: str | Iterable[str] = ()) -> Recompiles:
+        """What changed between graphs, and where in the user's code."""
+        return recompiles(self._log.only(_names(worker)))
+
     def table(self, name: str) -> pd.DataFrame:
         """One of the tables of docs/tables.md."""
         return tables.table(self._log, name)
@@ -61,6 +69,13 @@ def parse_metrics(text: str) -> list[MetricReport]:
     streams, _ = separate(text.encode(errors="replace"), launchers())
     reports = [parse_report(lines)[0] for stream in streams.values() for lines in split_reports(stream)]
     return sorted((report for report in reports if report.metrics or report.counters), key=lambda report: report.line)
+
+
+def parse_hlo(text: str) -> list[Module]:
+    """Each distinct HLO module in a text, wherever in it they are. One that is cut or damaged is not `complete`."""
+    log = read_sources([Source("text", data=text.encode(errors="replace"))], Settings(topics=("graphs",), jobs=1))
+    graphs = [graph for graph in distinct_graphs(log).values() if graph.text.format == "hlo"]
+    return sorted(filter(None, (graph.parse([]) for graph in graphs)), key=lambda module: module.line)
 
 
 def _names(given: str | Iterable[str]) -> tuple[str, ...]:

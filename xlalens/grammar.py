@@ -40,3 +40,9 @@ def expand(grammar: str, template: str) -> str:
 def pattern(grammar: str, template: str) -> re.Pattern[bytes]:
     """`expand`, compiled to search bytes with `^` and `$` at each line."""
     return re.compile(expand(grammar, template).encode(), re.MULTILINE)
+
+
+@cache
+def text_pattern(grammar: str, template: str) -> re.Pattern[str]:
+    """`expand`, compiled to take a token's text apart."""
+    return re.compile(expand(grammar, template))

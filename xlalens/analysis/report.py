@@ -4,23 +4,27 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import Any
 
 import pandas as pd
 
 from xlalens.analysis.findings import find
 from xlalens.analysis.findings.finding import Finding, Pod
 from xlalens.analysis.headline import Headline, headline
-from xlalens.analysis.results import Result
-from xlalens.analysis.samples import MetricSummary, Samples, samples_after, samples_of, summarise
+from xlalens.analysis.pace import paces
+from xlalens.analysis.results import Result, nothing_found
+from xlalens.analysis.samples import MetricSummary, Samples, from_lines, samples_after, samples_of, summarise
 from xlalens.analysis.timeline import timelines
 from xlalens.collect.log import Log
 from xlalens.collect.segments import Segment
 from xlalens.collect.tables import table
-from xlalens.records.common import Problem, XlalensError
-from xlalens.records.metrics import DEFAULT_WINDOW, HEADLINE, HOW_TO_WRITE_METRICS
+from xlalens.records.common import Problem, XlalensError, natural
+from xlalens.records.metrics import DEFAULT_WINDOW, HEADLINE, HOW_TO_WRITE_METRICS, STEP_TIME
 from xlalens.records.wording import listed, plural, workers_named
 
 DEFAULT_PERCENTILES = (50.0, 90.0, 95.0, 99.0)
+
+HOW_TO_LOG_JAX = "For JAX, set JAX_LOG_COMPILES=1."
 
 Found = dict[str, Samples]
 
@@ -76,55 +80,54 @@ class Report(Result):
 
 
 def build_report(log: Log, options: Options) -> Report:
-    if not log.segments:
-        raise nothing_found(log, "No metric report", HOW_TO_WRITE_METRICS)
+    if not log.segments and not any(origin.shows_progress or origin.shows_graphs for origin in log.origins):
+        raise nothing_found(
+            log, "No metric report, compile message or step line", f"{HOW_TO_WRITE_METRICS} {HOW_TO_LOG_JAX}"
+        )
     problems = list(log.problems)
     notes = _notes(log)
     whole = [{name: samples_of(each, name, options.window, problems) for name in each.metrics} for each in log.segments]
-    pod = Pod(log, timelines(log.segments, whole))
+    pod = Pod(log, timelines(log.segments, whole), list(paces(log)))
     found, counters = whole, table(log, "counters")
     skipped = options.skip_steps if _can_skip(pod, options.skip_steps, problems) else 0
     if skipped:
         found, counters = _skip(pod, skipped, notes)
     found = _count_servers_once(log.segments, found)
+    owned = [*zip((segment.worker for segment in log.segments), found, strict=True), *from_lines(log, skipped)]
+    known = sorted({name for _, own in owned for name in own})
     if options.metrics:
-        found = [{name: each for name, each in own.items() if _asked(name, options)} for own in found]
+        owned = [(worker, {name: each for name, each in own.items() if _asked(name, options)}) for worker, own in owned]
     by_worker: defaultdict[str, list[Found]] = defaultdict(list)
-    for segment, own in zip(log.segments, found, strict=True):
-        by_worker[segment.worker].append(own)
-    metrics = _summaries(found, options)
+    for worker, own in sorted(owned, key=lambda pair: natural(pair[0])):
+        by_worker[worker].append(own)
+    metrics = _summaries([own for _, own in owned], options)
     if options.metrics and not metrics:
-        known = sorted({name for own in whole for name in own})
-        raise XlalensError(f"No metric matches {listed(options.metrics)}. The log has: {', '.join(known)}.")
-    steps = table(log, "segments").groupby("worker")["steps"].sum(min_count=1).dropna().to_dict()
+        raise XlalensError(f"No metric matches {listed(options.metrics)}. The log has: {', '.join(known) or 'none'}.")
+    steps: dict[Any, int] = {pace.worker: pace.steps for pace in sorted(pod.paces, key=lambda pace: pace.steps)}
+    steps |= table(log, "segments").groupby("worker")["steps"].sum(min_count=1).dropna().to_dict()
     worker_counters: defaultdict[str, dict[str, int]] = defaultdict(dict)
     by_name = counters.groupby(["worker", "counter"], as_index=False)[["value"]].sum()
     for worker, name, value in zip(*(by_name[column].tolist() for column in by_name), strict=True):
         worker_counters[worker][name] = value
     return Report(
         problems=problems,
-        summary=headline(pod.timelines),
+        summary=headline(pod),
         skipped_steps=skipped,
         metrics=metrics,
         counters={str(name): int(value) for name, value in counters.groupby("counter")["value"].sum().items()},
-        segments=[_segment(segment, own, options) for segment, own in zip(log.segments, found, strict=True)],
+        segments=[_segment(segment, own, options) for segment, (_, own) in zip(log.segments, owned, strict=False)],
         workers=[
             WorkerReport(
-                worker, log.hosts[worker], steps.get(worker), _summaries(own, options), worker_counters[worker]
+                worker, log.hosts.get(worker), steps.get(worker), _summaries(own, options), worker_counters[worker]
             )
             for worker, own in by_worker.items()
         ],
         findings=find(pod),
         notes=notes,
-        shown=list(metrics) if options.metrics else [name for name in HEADLINE if name in metrics] or list(metrics),
+        shown=list(metrics)
+        if options.metrics
+        else [name for name in (*HEADLINE, STEP_TIME) if name in metrics] or list(metrics),
     )
-
-
-def nothing_found(log: Log, what: str, remedy: str) -> XlalensError:
-    trouble = [
-        f"{problem.file}{f':{problem.line}' if problem.line else ''}: {problem.message}." for problem in log.problems
-    ]
-    return XlalensError("\n".join([f"{what} was found in {log.name}.", *trouble[:5], remedy]))
 
 
 def _asked(name: str, options: Options) -> bool:
@@ -161,12 +164,16 @@ def _count_servers_once(segments: list[Segment], found: list[Found]) -> list[Fou
 def _can_skip(pod: Pod, steps: int, problems: list[Problem]) -> bool:
     if not steps:
         return False
-    in_series = [each for each in pod.timelines if each.steps and len(each.progress) > 1]
+    in_series = [each.steps for each in pod.timelines if each.steps and len(each.progress) > 1]
+    if not pod.timelines:
+        in_series = [pace.steps for pace in pod.paces]
     if not in_series:
-        message = "--skip-steps needs a report at each step (set XLA_METRICS_FILE), so no step was skipped"
-        problems.append(Problem(pod.log.segments[0].file, None, message))
-    elif steps >= (most := max(each.steps or 0 for each in in_series)):
-        raise XlalensError(f"Skipping {plural(steps, 'step')} leaves nothing: the longest process ran {most:,}.")
+        message = "--skip-steps needs a report or a step line at each step (set XLA_METRICS_FILE), so none was skipped"
+        problems.append(Problem(pod.log.inputs[0], None, message))
+    elif steps >= max(in_series):
+        raise XlalensError(
+            f"Skipping {plural(steps, 'step')} leaves nothing: the longest process ran {max(in_series):,}."
+        )
     return bool(in_series)
 
 
@@ -198,6 +205,8 @@ def _notes(log: Log) -> list[str]:
             "stopped early may be missing, so the true totals are unknown and may be higher. A file per process "
             "would settle them."
         )
-    if silent := log.hosts.keys() - {segment.worker for segment in log.segments}:
+    if not log.segments and not any(origin.jax for origin in log.origins):
+        notes.append(f"The log has no compile or execute times. {HOW_TO_WRITE_METRICS} {HOW_TO_LOG_JAX}")
+    elif log.segments and (silent := log.hosts.keys() - {segment.worker for segment in log.segments}):
         notes.append(f"The log has no metric report from {workers_named(silent)}.")
     return notes

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xlalens.analysis.bounds import Envelope, from_report, from_series
+from xlalens.collect.log import Log
 from xlalens.collect.segments import Segment
 from xlalens.records.common import Problem
-from xlalens.records.metrics import Unit
+from xlalens.records.metrics import COMPILE, STEP_TIME, Unit
+
+#: Seconds. Anything longer is a misprint, and would overflow a total.
+_LONGEST_STEP = 1e6
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +52,10 @@ class Samples:
     recent: Envelope | None
 
     @classmethod
-    def exact(cls, values: Sequence[int]) -> Samples:
-        envelope = Envelope.exact(np.asarray(values, np.int64))
-        return cls("ns", len(values), int(np.sum(values)), envelope, envelope)
+    def exact(cls, values: ArrayLike) -> Samples:
+        samples = np.asarray(values, np.int64)
+        envelope = Envelope.exact(samples)
+        return cls("ns", len(samples), int(samples.sum()), envelope, envelope)
 
     def percentile(self, percent: float) -> tuple[int, int, int] | None:
         """The estimate and its bounds, from whichever envelope pins it better."""
@@ -127,3 +133,20 @@ def _percentiles(
     pooled = Envelope.pooled(envelopes)
     found = zip(percents, pooled.percentiles(percents), strict=True)
     return {percent_key(percent): Percentile(*bounds, covers, pooled.count) for percent, bounds in found}
+
+
+def from_lines(log: Log, skip_steps: int) -> Iterator[tuple[str, dict[str, Samples]]]:
+    """Each worker's samples that have a line of their own: JAX's compiles, and timed steps."""
+    for origin in log.origins:
+        if not origin.shows_progress:
+            continue
+        steps = origin.steps
+        kept = steps["step"] >= steps["step"][:1] + skip_steps if len(steps) else np.empty(0, bool)
+        skipped_to = steps["line"][~kept][:skip_steps].max(initial=0)
+        found = {}
+        if origin.compiles:
+            found[COMPILE[0]] = Samples.exact([each.nanoseconds for each in origin.compiles if each.line > skipped_to])
+        seconds = steps["seconds"][kept & (steps["seconds"] >= 0) & (steps["seconds"] < _LONGEST_STEP)]
+        if len(seconds):
+            found[STEP_TIME] = Samples.exact(np.rint(seconds * 1e9))
+        yield origin.worker or "", found

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from xlalens.cli import hlo
+from xlalens.cli.recompiles import recompiles
 from xlalens.cli.report import report
 from xlalens.records.common import XlalensError
 
@@ -17,6 +19,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(report)
+app.command()(recompiles)
+app.add_typer(hlo.app, name="hlo")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,8 +1,12 @@
 """The arguments that commands share, so that each means the same everywhere."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,20 +21,54 @@ Paths = Annotated[
     list[str],
     typer.Argument(metavar="PATH...", help="Log files, folders, or - for standard input.", show_default=False),
 ]
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
-Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the result to this file.")]
-Jobs = Annotated[
-    int | None,
-    typer.Option("--jobs", "-j", min=1, metavar="N", help="Processes for large input. Default: one per core, up to 8."),
-]
-Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 if any of the input couldn't be read.")]
-Workers = Annotated[
-    list[str] | None,
-    typer.Option("--worker", metavar="ID", help="Only this worker: an id, a host or a glob. Repeat it, or use commas."),
-]
-SegmentOption = Annotated[
-    int | None, typer.Option("--segment", metavar="N", help="Only each worker's Nth segment, from 1. -1 is the last.")
-]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The flags of every command that reads logs."""
+
+    worker: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--worker", metavar="ID", help="Only this worker: an id, a host or a glob. Repeat it, or use commas."
+        ),
+    ] = None
+    segment: Annotated[
+        int | None,
+        typer.Option("--segment", metavar="N", help="Only each worker's Nth segment, from 1. -1 is the last."),
+    ] = None
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            "--jobs", "-j", min=1, metavar="N", help="Processes for large input. Default: one per core, up to 8."
+        ),
+    ] = None
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if any of the input couldn't be read.")] = False
+
+
+@dataclass(frozen=True)
+class Shared(Reading):
+    """The flags of every command that prints a result."""
+
+    form: Annotated[Format, typer.Option("--format", help="How to print the result.")] = Format.text
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the result to this file.")
+    ] = None
+
+
+def with_shared(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command a flag for each field of its first parameter's class, after its own flags."""
+    first, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(first.annotation).parameters
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(first.annotation(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [*own, *shared.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
 
 
 def split(values: list[str] | None) -> tuple[str, ...]:

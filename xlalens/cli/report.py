@@ -15,7 +15,9 @@ class By(str, Enum):
     worker = "worker"
 
 
+@options.with_shared
 def report(
+    shared: options.Shared,
     paths: options.Paths,
     by: Annotated[By, typer.Option(help="With worker, list every worker and segment.")] = By.pod,
     metric: Annotated[
@@ -24,12 +26,6 @@ def report(
     percentiles: Annotated[str, typer.Option(metavar="LIST", help="The percentiles to give.")] = "50,90,95,99",
     skip_steps: Annotated[int, typer.Option(min=0, metavar="N", help="Leave out each process's first N steps.")] = 0,
     window: Annotated[int, typer.Option(min=1, metavar="N", help="The job's XLA_METRICS_SAMPLES.")] = DEFAULT_WINDOW,
-    worker: options.Workers = None,
-    segment: options.SegmentOption = None,
-    form: options.FormatOption = options.Format.text,
-    output: options.Output = None,
-    jobs: options.Jobs = None,
-    strict: options.Strict = False,
 ) -> None:
     """Compile and execute percentiles, for the pod and per worker, and what to fix.
 
@@ -37,13 +33,12 @@ def report(
     """
     from xlalens.analysis.report import Options, build_report
     from xlalens.cli.shell import read, show
-    from xlalens.collect.read import Settings
     from xlalens.render.report import layout_report
 
     asked = Options(_percents(percentiles), options.split(metric), skip_steps, window)
-    log = read(paths, Settings(metrics=options.split(metric), jobs=jobs))
-    result = build_report(log.only(options.split(worker), segment), asked)
-    show(result, layout_report(result, by is By.worker), form, output, log.inputs, strict)
+    log = read(paths, shared, metrics=options.split(metric))
+    result = build_report(log, asked)
+    show(result, layout_report(result, by is By.worker), shared, log.inputs)
 
 
 def _percents(text: str) -> list[float]:

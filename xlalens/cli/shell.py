@@ -7,13 +7,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import typer
 
 from xlalens.analysis.results import Result
-from xlalens.cli.options import Format
+from xlalens.cli.options import Format, Reading, Shared, split
 from xlalens.collect.log import Log
 from xlalens.collect.read import Settings, read_paths
 from xlalens.render.document import Block
@@ -25,9 +24,10 @@ _WIDEST = 120
 _PATIENCE = 0.5
 
 
-def read(paths: Sequence[str], settings: Settings) -> Log:
+def read(paths: Sequence[str], flags: Reading, **settings: Any) -> Log:
     with _progress_bar() as progress:
-        return read_paths(paths, replace(settings, progress=progress))
+        log = read_paths(paths, Settings(jobs=flags.jobs, progress=progress, **settings))
+    return log.only(split(flags.worker), flags.segment)
 
 
 @contextmanager
@@ -64,9 +64,8 @@ def terminal_text(blocks: Sequence[Block]) -> str:
     return to_text(blocks, width, colour=not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb")
 
 
-def show(
-    result: Result, blocks: Sequence[Block], form: Format, output: Path | None, inputs: Sequence[str], strict: bool
-) -> None:
+def show(result: Result, blocks: Sequence[Block], flags: Shared, inputs: Sequence[str]) -> None:
+    form, output = flags.form, flags.output
     if form is Format.json:
         text = json.dumps(result.to_dict(), indent=2) + "\n"
     elif form is Format.markdown:
@@ -78,5 +77,5 @@ def show(
     else:
         sys.stdout.write(text)
         sys.stdout.flush()
-    if strict and result.problems:
+    if flags.strict and result.problems:
         raise typer.Exit(1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from xlalens.collect.merge import Origin
+from xlalens.collect.origin import Origin
 from xlalens.collect.segments import Segment
 from xlalens.records.common import Problem, XlalensError
 from xlalens.records.wording import id_ranges, listed

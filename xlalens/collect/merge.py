@@ -1,37 +1,18 @@
 """Merges the partial results of one file, in order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from xlalens.collect.chunk import Partial
-from xlalens.collect.processes import ProcessSorter
+from xlalens.collect.origin import Origin
 from xlalens.framing.launchers import Label
 from xlalens.framing.stream import EMPTY, Stream
 from xlalens.parsing.scanning import Scanned, Scanner
-from xlalens.parsing.stretches import Stretch
-from xlalens.records.common import Damage, Launch
+from xlalens.records.common import Damage
 
 #: Damage beyond this much in one file is counted, not listed.
 MOST_LISTED = 50
-
-
-@dataclass(eq=False)
-class Origin:
-    """Everything that one label wrote to one file."""
-
-    file: str
-    label: Label
-    reports: ProcessSorter = field(default_factory=ProcessSorter)
-    launches: list[Launch] = field(default_factory=list)
-    #: Settled once every file is read. It stays None for a launcher's own lines.
-    worker: str | None = None
-
-    def add(self, record: Any) -> None:
-        if isinstance(record, Stretch):
-            self.reports.add(record)
-        elif isinstance(record, Launch):
-            self.launches.append(record)
 
 
 class FileMerger:

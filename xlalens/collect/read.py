@@ -7,12 +7,17 @@ from dataclasses import dataclass, replace
 from xlalens.collect.chunk import Task
 from xlalens.collect.executor import POOL_FROM, default_jobs, run_tasks
 from xlalens.collect.log import Log
-from xlalens.collect.merge import FileMerger, Origin
+from xlalens.collect.merge import FileMerger
+from xlalens.collect.origin import Origin
 from xlalens.collect.segments import build_segment
 from xlalens.collect.workers import identify
 from xlalens.framing.launchers import launchers
+from xlalens.parsing.debug import scan_debug
+from xlalens.parsing.graph_scan import scan_graphs
+from xlalens.parsing.jax import scan_jax
 from xlalens.parsing.metric_scan import MetricScanner
 from xlalens.parsing.scanning import Scanner
+from xlalens.parsing.steps import scan_steps
 from xlalens.parsing.xla_dist import scan_launches
 from xlalens.records.common import Problem, natural
 from xlalens.sources.chunks import CHUNK_SIZE, Reader
@@ -21,9 +26,10 @@ from xlalens.sources.paths import Source, find_sources
 
 @dataclass(frozen=True)
 class Settings:
-    """How to read. None of these but `metrics` changes the result."""
-
+    #: The formats to look for, if not all, and globs for the metrics to follow beyond the usual ones.
+    topics: tuple[str, ...] | None = None
     metrics: tuple[str, ...] = ()
+    #: None of the rest changes the result.
     jobs: int | None = None
     chunk_size: int = CHUNK_SIZE
     pool_from: int = POOL_FROM
@@ -31,7 +37,16 @@ class Settings:
     progress: Callable[[int, int | None], None] | None = None
 
     def scanners(self) -> dict[str, Scanner]:
-        return {"metrics": MetricScanner(self.metrics), "launches": scan_launches}
+        """Every format that is looked for. A new one is an entry here, and a place for its records in `Origin`."""
+        scanners: dict[str, Scanner] = {
+            "metrics": MetricScanner(self.metrics),
+            "launches": scan_launches,
+            "graphs": scan_graphs,
+            "debug": scan_debug,
+            "jax": scan_jax,
+            "steps": scan_steps,
+        }
+        return {topic: scan for topic, scan in scanners.items() if self.topics is None or topic in self.topics}
 
 
 def read_paths(paths: Sequence[str], settings: Settings) -> Log:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xlalens.collect.graphs import distinct_graphs
 from xlalens.collect.log import Log
 from xlalens.records.common import XlalensError
 
@@ -67,6 +68,48 @@ def _series(log: Log) -> Iterable[Any]:
             yield frame.assign(metric=name, unit=track.unit, count=track.counts, total=track.totals)
 
 
+def _steps(log: Log) -> Iterable[Any]:
+    for origin in log.origins:
+        if len(origin.steps):
+            frame = pd.DataFrame(origin.steps).assign(worker=origin.worker, file=origin.file)
+            for column in ("epoch", "device", "clock"):
+                frame[column] = frame[column].astype("Int64").mask(frame[column] < 0)
+            yield frame
+
+
+def _graphs(log: Log) -> Iterable[Any]:
+    for origin in log.origins:
+        for use in origin.uses.values():
+            text = origin.texts.get(use.key)
+            yield (
+                origin.worker,
+                use.key,
+                use.kind,
+                text and text.format,
+                use.where,
+                use.trigger,
+                len(use.lines),
+                origin.file,
+                use.lines[0],
+            )
+
+
+def _instructions(log: Log) -> Iterable[Any]:
+    for graph in distinct_graphs(log).values():
+        module = graph.parse([])
+        for computation in module.computations if module else ():
+            for each in computation.instructions:
+                described = (
+                    each.name,
+                    each.opcode,
+                    str(each.shape),
+                    each.shape.bytes,
+                    ",".join(each.operands),
+                    each.source,
+                )
+                yield graph.text.key, module and module.name, computation.name, *described, graph.file, each.line
+
+
 TABLES = {
     "workers": Table("worker:text host:text", _workers),
     "segments": Table("worker:text segment:int file:text line:int reports:int steps:int?", _segments),
@@ -74,6 +117,18 @@ TABLES = {
     "counters": Table("worker:text segment:int counter:text value:int file:text line:int", _counters),
     "series": Table(
         "worker:text segment:int step:int? metric:text unit:text count:int total:int file:text line:int", _series
+    ),
+    "steps": Table(
+        "worker:text device:int? epoch:int? step:int seconds:float rate:float loss:float clock:int? file:text line:int",
+        _steps,
+    ),
+    "graphs": Table(
+        "worker:text graph:text kind:text format:text where:text trigger:text count:int file:text line:int", _graphs
+    ),
+    "instructions": Table(
+        "graph:text module:text computation:text name:text opcode:text shape:text bytes:int? operands:text "
+        "source:text file:text line:int",
+        _instructions,
     ),
 }
 

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from xlalens.collect.merge import Origin
+from xlalens.collect.origin import Origin
 from xlalens.collect.segments import same_process
 from xlalens.collect.series import Fit, Series
 from xlalens.records.common import natural
@@ -113,13 +113,18 @@ def _name_by_path(unnamed: list[Origin], processes: list[Process], alone: bool) 
 
 
 def _join_companions(groups: dict[Origin, str], with_reports: set[str]) -> None:
-    """A file without reports belongs to the one worker in its folder that has some."""
-    owners: defaultdict[str, set[str]] = defaultdict(set)
-    for group in with_reports & set(groups.values()):
-        owners[os.path.dirname(group)].add(group)
+    """Files without reports join their folder's one worker, unless they show steps that it shows too."""
+    folders: defaultdict[str, dict[str, bool]] = defaultdict(dict)
     for origin, group in groups.items():
-        if group not in with_reports and len(owners[os.path.dirname(group)]) == 1:
-            groups[origin] = min(owners[os.path.dirname(group)])
+        stepping = folders[os.path.dirname(group)]
+        stepping[group] = stepping.get(group, False) or origin.shows_progress
+    for origin, group in groups.items():
+        stepping = folders[os.path.dirname(group)]
+        if group in with_reports or len(stepping) > _MOST_COMPARED:
+            continue
+        owners = with_reports & stepping.keys() or {each for each in stepping if stepping[each]} or {min(stepping)}
+        if len(owners) == 1 and (not stepping[group] or sum(stepping.values()) == 1):
+            groups[origin] = min(owners)
 
 
 def _short_names(paths: list[str]) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """What it takes to read a format in chunks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,6 +29,17 @@ class Scanner(Protocol):
 
         A scanner may drop the lines of a head or tail that can't matter to it.
         """
+
+
+def blocks_of(
+    stream: Stream, starts: list[int], read: Callable[[Stream], list[Any]], opened: bool, closed: bool
+) -> Scanned:
+    """Scans a format whose blocks each run from one of these lines to the next."""
+    if not starts and not opened:
+        return Scanned(head=stream)
+    edges = [*starts, len(stream)] if closed or not starts else starts
+    records = [record for first, stop in pairwise(edges) for record in read(stream.lines(first, stop))]
+    return Scanned(stream.lines(0, edges[0]), records, stream.lines(edges[-1]))
 
 
 @cache

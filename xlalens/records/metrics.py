@@ -12,6 +12,9 @@ DOWNLOAD = ("TransferFromDeviceTime", "TransferFromServerTime")
 TRACING = ("LazyTracing",)
 GRAPH_SIZE = ("TensorsGraphSize",)
 
+#: Not a metric of torch_xla's: step lines that give a duration feed it.
+STEP_TIME = "StepTime"
+
 HEADLINE = COMPILE + EXECUTE + UPLOAD + DOWNLOAD
 #: Metrics that are followed through every report. The others are read from each segment's last one.
 TRACKED = HEADLINE + TRACING + GRAPH_SIZE

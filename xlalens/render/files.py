@@ -39,3 +39,10 @@ def replacing(target: Path, inputs: Sequence[str]) -> Iterator[Path]:
 def write_text(target: Path, text: str, inputs: Sequence[str]) -> None:
     with replacing(target, inputs) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise XlalensError(f"The folder {folder} can't be made: {reason(error)}.") from error

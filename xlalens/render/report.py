@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from xlalens.analysis.findings.finding import Finding
 from xlalens.analysis.report import Report, SegmentReport, WorkerReport
 from xlalens.analysis.samples import MetricSummary, Percentile, is_sharp
-from xlalens.records.metrics import COMPILE, EXECUTE
+from xlalens.records.metrics import COMPILE, EXECUTE, STEP_TIME
 from xlalens.records.wording import amount, digits, duration, plural, scale, workers_named
 from xlalens.render.document import Block, Heading, Item, Paragraph, Table, Tone, closing, place
 
@@ -60,13 +60,17 @@ def _headline(report: Report) -> Iterator[Block]:
     yield Paragraph(f"{lead}{', '.join(parts) or 'No compile or execution is reported'}.", "strong")
     if worst:
         yield Paragraph(f"At worst: {', '.join(worst)}.")
+    steady = [f"{duration(summary.step_time.median)} a step"] if summary.step_time else []
+    steady += [f"{digits(summary.throughput)} {summary.throughput_unit}"] if summary.throughput else []
+    if steady:
+        yield Paragraph(f"Steady state: {', '.join(steady)}.")
     if summary.warm_up == "ongoing":
         yield Paragraph("Warm-up never ended: the job was still compiling late in the run.")
     elif summary.warm_up == "ended":
         yield Paragraph(
-            f"Warm-up ended by step {summary.warm_up_step:,}." if summary.warm_up_step else "Warm-up ended."
+            "Warm-up ended" + ("." if summary.warm_up_step is None else f" by step {summary.warm_up_step:,}.")
         )
-    elif summary.compiles:
+    elif summary.compiles and report.segments:
         yield Paragraph("The log doesn't show when warm-up ended. XLA_METRICS_FILE would.")
 
 
@@ -121,7 +125,7 @@ def _percentiles(report: Report) -> Table:
 
 
 def _main_metric(report: Report) -> str | None:
-    names = [name for name in report.shown if name in EXECUTE] or report.shown[:1]
+    names = [name for name in report.shown if name in (*EXECUTE, STEP_TIME)] or report.shown[:1]
     return max(names, key=lambda name: report.metrics[name].count, default=None)
 
 

@@ -1,8 +1,10 @@
 """The rules that say what to fix. A new one is a function, and an entry in `RULES`."""
 
+from xlalens.analysis.findings.call_sites import with_call_sites
 from xlalens.analysis.findings.compiles import growing_graph, recompiling, slow_compile, slow_execute
 from xlalens.analysis.findings.finding import Finding, Pod, Rule, each_process
 from xlalens.analysis.findings.host import cpu_fallback, heavy_uploads, host_sync, waits_for_tracing
+from xlalens.analysis.findings.pacing import each_pace, slowdown, stall
 from xlalens.analysis.findings.stragglers import stragglers
 
 RULES: tuple[Rule, ...] = (
@@ -15,10 +17,12 @@ RULES: tuple[Rule, ...] = (
     each_process(growing_graph),
     each_process(heavy_uploads),
     each_process(waits_for_tracing),
+    each_pace(stall),
+    each_pace(slowdown),
 )
 
 
 def find(pod: Pod) -> list[Finding]:
     """Warnings first, and the costliest of them first."""
-    findings = [finding for rule in RULES for finding in rule(pod)]
+    findings = with_call_sites([finding for rule in RULES for finding in rule(pod)], pod.log)
     return sorted(findings, key=lambda finding: (finding.severity != "warning", -(finding.cost or 0)))

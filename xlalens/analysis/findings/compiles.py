@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from xlalens.analysis.findings.finding import Finding
+from xlalens.analysis.recompiles.sites import FLAT_SHARE
 from xlalens.analysis.timeline import Timeline
 from xlalens.records.metrics import COMPILE, EXECUTE, GRAPH_SIZE
 from xlalens.records.wording import duration, plural
@@ -15,8 +16,6 @@ _ADVICE = (
 )
 #: Evaluation and a short last batch each bring a graph or two of their own.
 _EXPECTED_LATE = 4
-#: A count that has been flat for this much of the run has settled.
-_FLAT_SHARE = 0.7
 #: Nodes. A large language model's whole step has some tens of thousands.
 _HUGE_GRAPH = 500_000
 
@@ -29,7 +28,7 @@ def warm_up(process: Timeline) -> WarmUp:
     if not compiles[-1] or progress[process.after_start] == progress[-1]:
         return "unknown"
     flat_from = progress[process.last_compile]
-    if _keeps_compiling(process) and flat_from > (1 - _FLAT_SHARE) * progress[-1]:
+    if _keeps_compiling(process) and flat_from > (1 - FLAT_SHARE) * progress[-1]:
         return "ongoing"
     return "ended" if flat_from < progress[-1] else "unknown"
 

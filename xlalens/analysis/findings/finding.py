@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from xlalens.analysis.pace import Pace
 from xlalens.analysis.timeline import Timeline
 from xlalens.collect.log import Log
 from xlalens.records.common import Evidence, natural
@@ -27,6 +28,7 @@ class Pod:
 
     log: Log
     timelines: list[Timeline]
+    paces: list[Pace]
 
 
 Rule = Callable[[Pod], Iterator[Finding]]

@@ -8,6 +8,10 @@ from xlalens.framing.stream import Ints
 from xlalens.records.metrics import COMPILE, DOWNLOAD, EXECUTE, FALLBACK_PREFIX, HOST_READ, TRACING, UPLOAD
 from xlalens.records.wording import digits, duration, listed, plural
 
+HOST_SYNC_ADVICE = (
+    "Each read waits for the device. Take .item(), .cpu(), print(tensor) and `if tensor:` out of the step, or "
+    "log every N steps through xm.add_step_closure."
+)
 #: Less than this in all, or in a step, is not worth an engineer's time.
 _WORTHWHILE, _WORTHWHILE_PER_STEP = 1e9, 5e6
 
@@ -30,10 +34,7 @@ def host_sync(process: Timeline) -> Finding | None:
     graphs = process.count(EXECUTE) / steps
     if graphs >= 1.5:
         message += f" Each step runs {digits(graphs)} graphs instead of one."
-    advice = (
-        "Each read waits for the device. Take .item(), .cpu(), print(tensor) and `if tensor:` out of the step, or "
-        "log every N steps through xm.add_step_closure. PT_XLA_DEBUG_LEVEL=2 shows where the reads are."
-    )
+    advice = f"{HOST_SYNC_ADVICE} PT_XLA_DEBUG_LEVEL=2 shows where the reads are."
     evidence = process.blocks([HOST_READ, *DOWNLOAD])
     return Finding("host-sync", "warning", message, advice, evidence, process.total(DOWNLOAD) or None)
 

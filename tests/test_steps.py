@@ -1,0 +1,93 @@
+"""Logs that have step lines and no metric report."""
+
+from datetime import datetime, timedelta
+from itertools import accumulate, pairwise
+
+import pytest
+from helpers import read, report, warnings
+from hypothesis import given
+from hypothesis import strategies as st
+from lark import Transformer
+
+from xlalens import grammar
+
+
+def maxtext(seconds):
+    return [
+        f"completed step: {n}, seconds: {each:.3f}, Tokens/s/device: {5e4 / each:.3f}, loss: 9.774\n"
+        for n, each in enumerate(seconds)
+    ]
+
+
+def clocked(gaps, start=datetime(2021, 1, 1, 23, 58)):
+    times = [start + timedelta(seconds=each) for each in accumulate(gaps)]
+    return [
+        f"| Training Device=xla:0/3 Epoch=1 Step={20 * n} Loss=6.8 Rate=412.50 GlobalRate=398.12 Time={time:%H:%M:%S}\n"
+        for n, time in enumerate(times)
+    ]
+
+
+PARSER = grammar.parser("steps", Transformer(), "step")
+
+
+@given(st.integers(0, 10**7), st.floats(0, 1e6), st.sampled_from([".2f", ".5f", ".3e"]), st.integers(0, 2))
+def test_the_quick_read_equals_the_grammar(step, number, form, kind):
+    line = [
+        f"| Training Device=xla:0/3 Epoch=2 Step={step} Loss=-{number:{form}} Rate={number / 3:{form}} GlobalRate=1.00 Time=01:02:03",
+        f"[xla:1]({step}) Loss={number:{form}} Rate={number / 3:{form}} GlobalRate=1.00 Time=Mon Oct  7 01:02:03 2019",
+        f"completed step: {step}, seconds: {number:{form}}, TFLOP/s/device: 1.5, Tokens/s/device: {number / 3:{form}}, loss: 2.5",
+    ][kind]
+    tokens = list(PARSER.parse(line).scan_values(lambda _: True))
+    (row,) = read(f"I0101 01:02:03.4 5 a.py:6] {line}\n").table("steps").to_dict("records")
+    columns = {
+        "LOSS": "loss",
+        "LOSS_FIELD": "loss",
+        "RATE": "rate",
+        "TOKENS": "rate",
+        "SECONDS": "seconds",
+        "EPOCH": "epoch",
+    }
+    parsed = {columns[key.type]: float(value) for key, value in pairwise(tokens) if key.type in columns}
+    assert len(parsed) >= 2 and row["step"] == step
+    assert {name: row[name] for name in parsed} == pytest.approx(parsed, rel=1e-6, abs=1e-30)
+    assert kind == 2 or row["clock"] == 3723
+
+
+def test_asynchronous_start_up_steps_stay_out_of_the_steady_state():
+    document = report(maxtext([1.3, 25, 0.002, 0.002, *[12] * 20]))
+    assert (document["summary"]["step_time"]["median"], document["metrics"]["StepTime"]["count"]) == (12 * 10**9, 24)
+    assert (document["summary"]["throughput"], document["findings"]) == (4166.67, [])
+
+
+def test_step_time_from_a_clock_across_midnight():
+    summary = report(clocked([10] * 30))["summary"]
+    assert (summary["step_time"]["median"], summary["throughput"], summary["steps"]["median"]) == (
+        5 * 10**8,
+        412.5,
+        581,
+    )
+
+
+@pytest.mark.parametrize("lines", [maxtext, clocked])
+@pytest.mark.parametrize(
+    ("seconds", "expected"),
+    [
+        ([90, 60, *[10, 11] * 15], []),
+        ([*[10] * 15, 200, *[10] * 15], [("stall", 190)]),
+        ([*[10] * 20, *[20] * 10], [("slowdown", 100)]),
+    ],
+)
+def test_stalls_and_slowdowns(lines, seconds, expected):
+    assert [
+        (finding["rule"], round(finding["cost"] / 1e9)) for finding in report(lines(seconds))["findings"]
+    ] == expected
+
+
+def test_evaluation_is_no_stall():
+    lines = clocked([*[10] * 15, 200, *[10] * 15])
+    lines[15:15] = ["| Training Device=xla:0/3 Epoch=1 Step=0 Loss=0.1 Rate=0.00 GlobalRate=0.00 Time=00:01:00\n"]
+    assert (warnings(report(lines)), report(lines)["summary"]["throughput"]) == ([], 412.5)
+
+
+def test_skip_steps():
+    assert report(maxtext([50, 1, 2, 3]), skip_steps=1)["metrics"]["StepTime"]["total"] == 6 * 10**9

@@ -1,0 +1,63 @@
+"""Adds what graph dumps, PT_XLA_DEBUG and JAX's messages know to the findings: where in the user's code."""
+
+from collections import Counter
+from dataclasses import replace
+
+from xlalens.analysis.findings.finding import Finding
+from xlalens.analysis.findings.host import HOST_SYNC_ADVICE
+from xlalens.analysis.recompiles.result import find_sites
+from xlalens.collect.log import Log
+from xlalens.records.common import Evidence, natural
+from xlalens.records.wording import listed, plural
+
+_EARLY_READ = "access tensor value"
+_SEE_MORE = "`xlalens recompiles` on the same log says what changes, and how to fix it."
+
+
+def with_call_sites(findings: list[Finding], log: Log) -> list[Finding]:
+    by_rule = {finding.rule: finding for finding in findings if finding.severity == "warning"}
+    placed = [
+        each
+        for each in (_recompiling(by_rule.get("recompiling"), log), _host_sync(by_rule.get("host-sync"), log))
+        if each
+    ]
+    outdated = [by_rule.get(each.rule) for each in placed]
+    return [*(finding for finding in findings if finding not in outdated), *placed]
+
+
+def _recompiling(known: Finding | None, log: Log) -> Finding | None:
+    sites = [site for site in find_sites(log, None)[2] if site.phase == "lasting"]
+    # Where metric reports show that the count is healthy, they decide.
+    if not sites or (not known and not sites[0].function and any(len(each.lines) > 1 for each in log.segments)):
+        return None
+    named = listed((f"{site.where} compiled {plural(site.graphs, 'graph')}" for site in sites), 2) + "."
+    evidence = [site.evidence[-1] for site in sites[:1]]
+    if known:
+        return replace(known, message=f"{known.message} {named}", advice=_SEE_MORE, evidence=known.evidence + evidence)
+    workers = sorted({worker for site in sites for worker in site.workers}, key=natural)
+    cost = sum(site.cost or 0 for site in sites) or None
+    return Finding("recompiling", "warning", named, _SEE_MORE, evidence, cost, workers)
+
+
+def _host_sync(known: Finding | None, log: Log) -> Finding | None:
+    uses = [
+        (origin, each) for origin in log.origins for each in origin.uses.values() if each.kind in ("compile", "execute")
+    ]
+    ran = [pair for pair in uses if pair[1].kind == "execute"]
+    reads = [(origin, each) for origin, each in ran or uses if _EARLY_READ in (each.trigger or "")]
+    places: Counter[str] = Counter()
+    for _, each in reads:
+        places[each.where or "an unknown place"] += len(each.lines)
+    syncs = sum(len(each.lines) for _, each in ran) - places.total()
+    if not reads or (not known and (log.segments or not ran or places.total() < max(5, syncs / 2))):
+        return None
+    where = listed((f"{place} ({plural(count, 'time')})" if ran else place for place, count in places.most_common()), 2)
+    named = f"A tensor is read before the step's end at {where}."
+    origin, first = max(reads, key=lambda pair: len(pair[1].lines))
+    evidence = [Evidence(origin.file, first.lines[0], first.trigger or "")]
+    if known:
+        return replace(
+            known, message=f"{known.message} {named}", advice=HOST_SYNC_ADVICE, evidence=known.evidence + evidence
+        )
+    workers = sorted({origin.worker for origin, _ in reads if origin.worker}, key=natural)
+    return Finding("host-sync", "warning", named, HOST_SYNC_ADVICE, evidence, None, workers)

@@ -1,0 +1,1 @@
+"""What is in an HLO module, and how two differ."""

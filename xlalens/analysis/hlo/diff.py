@@ -1,0 +1,300 @@
+"""A structural diff of two modules, in time linear in their size.
+
+Nodes are paired from the roots down. Subgraphs that compute the same value are passed over whole.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Literal
+
+from xlalens.analysis.hlo.modules import distinct, sightings
+from xlalens.analysis.hlo.nodes import Node, Numbering
+from xlalens.analysis.results import Result
+from xlalens.collect.log import Log
+from xlalens.parsing.hlo import without_collections
+from xlalens.records.common import Problem, XlalensError
+from xlalens.records.hlo import CONSTANTS, PARAMETERS, Instruction, Module, Shape
+
+Cause = Literal["shape", "dtype", "constant", "attribute", "sharding", "structure", "not-shown"]
+
+#: The module's own attributes that change what is compiled. The others repeat its shapes.
+_MODULE_ATTRIBUTES = ("input_output_alias", "buffer_donor", "num_partitions", "replica_count")
+#: These make a tensor of the size that the program asked for, so a new size here is no mere consequence.
+_SIZED_BY_HAND = ("iota", "rng", *PARAMETERS, *CONSTANTS)
+_LONGEST = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    cause: Cause
+    #: What changed, such as `parameter 5` or `slice`. One side is None for what was added or removed.
+    what: str
+    before: str | None
+    after: str | None
+    source: str | None = None
+    #: Whether it only follows from a change in what feeds it.
+    follows: bool = False
+    before_line: int | None = None
+    after_line: int | None = None
+    shapes: tuple[Shape, Shape] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    file: str
+    line: int
+    name: str
+    instructions: int
+    complete: bool
+
+
+@dataclass(frozen=True)
+class HloDiff(Result):
+    before: Side
+    after: Side
+    same: bool
+    changes: list[Change]
+
+
+def hlo_diff(before: Log, after: Log, picks: tuple[int | None, int | None] = (None, None)) -> HloDiff:
+    problems = list(dict.fromkeys([*before.problems, *after.problems]))
+    (old_side, old), (new_side, new) = _chosen(before, picks[0], problems), _chosen(after, picks[1], problems)
+    changes = diff_modules(old, new)
+    return HloDiff(problems, old_side, new_side, not changes, changes)
+
+
+def _chosen(log: Log, pick: int | None, problems: list[Problem]) -> tuple[Side, Module]:
+    graphs = distinct(sightings(log, ("hlo", "ir")))
+    if (pick is None and len(graphs) > 1) or not 1 <= (pick or 1) <= len(graphs):
+        raise XlalensError(
+            f"{log.name} holds {len(graphs)} distinct modules. Pick by number from 1, as in --modules 1,2."
+        )
+    graph = graphs[(pick or 1) - 1]
+    module = graph.parse(problems)
+    assert module
+    size = sum(len(each.instructions) for each in module.computations)
+    return Side(graph.file, module.line, module.name, size, module.complete), module
+
+
+def diff_modules(before: Module, after: Module) -> list[Change]:
+    """The changes in the order of the second module, first causes before what follows from them."""
+    with without_collections():
+        changes = _Pairing(before, after).changes()
+    if resized := {change.cause for change in changes if change.shapes and change.what.startswith("input")}:
+        # Broadcasts and the like take their sizes from the inputs, though no operand shows it.
+        changes = [
+            replace(each, follows=True) if each.cause in resized and not each.what.startswith("input") else each
+            for each in changes
+        ]
+        changes.sort(key=lambda change: not change.what.startswith("input"))
+    for key in _MODULE_ATTRIBUTES:
+        if (old := before.attributes.get(key)) != (new := after.attributes.get(key)):
+            changes.append(Change("attribute", f"the module's {key}", _cut(old), _cut(new)))
+    return sorted(changes, key=lambda change: change.follows)
+
+
+class _Pairing:
+    def __init__(self, before: Module, after: Module) -> None:
+        numbering = Numbering()
+        (self.old, old_root), (self.new, new_root) = numbering.nodes(before), numbering.nodes(after)
+        self.entries = old_root and old_root.computation, new_root and new_root.computation
+        self.shared = {node.value for node in self.old} & {node.value for node in self.new}
+        self.partner: dict[Node, Node] = {}
+        self.found: list[tuple[int, Change]] = []
+        self.waiting: deque[tuple[Node, Node]] = deque()
+        if old_root and new_root and not self._pair(old_root, new_root):
+            self._note(new_root, Change("structure", "the result", _brief(old_root), _brief(new_root)), old_root)
+
+    def changes(self) -> list[Change]:
+        self._drain()
+        # What the roots don't lead to, such as an unused parameter, is paired by its likeness.
+        for key in (attrgetter("value"), _parameter_number, attrgetter("outline")):
+            old, new = ([node for node in reversed(side) if node not in self.partner] for side in (self.old, self.new))
+            for one, other in _matches(old, new, key):
+                self._pair(one, other)
+                self._drain()
+        paired_values = {node.value for node in self.partner}
+        for side, added in ((self.old, False), (self.new, True)):
+            # A helper computation may be written once or once for each use, to the same effect.
+            for node in side:
+                if node not in self.partner and (node.computation in self.entries or node.value not in paired_values):
+                    self._lone(node, added)
+        return [change for _, change in sorted(self.found, key=lambda pair: pair[0])]
+
+    def _pair(self, old: Node, new: Node) -> bool:
+        """False if they can't be partners because one has another."""
+        while old not in self.partner and new not in self.partner and old.value != new.value:
+            # One of them may be an instruction that was put in above the other's partner.
+            skip_new, skip_old = _beneath(new, old), _beneath(old, new)
+            if skip_new and skip_new not in self.partner:
+                new = skip_new
+            elif skip_old and skip_old not in self.partner:
+                old = skip_old
+            else:
+                break
+        if old in self.partner or new in self.partner:
+            return self.partner.get(old) is new or old.value == new.value or self._wraps(old, new)
+        if (
+            old.value != new.value
+            and old.value in self.shared
+            and new.value in self.shared
+            and old.computation in self.entries
+        ):
+            return False
+        self.partner[old], self.partner[new] = new, old
+        self.waiting.append((old, new))
+        return True
+
+    def _wraps(self, old: Node, new: Node) -> bool:
+        """Whether one is an instruction that was added or removed, and so is listed by itself."""
+        return (old not in self.partner and old.value not in self.shared) or (
+            new not in self.partner and new.value not in self.shared
+        )
+
+    def _drain(self) -> None:
+        while self.waiting:
+            old, new = self.waiting.popleft()
+            if old.label != new.label:
+                for change in _differences(old, new, new.computation in self.entries):
+                    self._note(new, change, old)
+            aligned = len(old.operands) == len(new.operands)
+            for at, (one, other) in enumerate(
+                zip(old.operands, new.operands, strict=True) if aligned else _align(old.operands, new.operands)
+            ):
+                if not self._pair(one, other):
+                    what = f"operand {at} of {new.instruction.opcode}"
+                    self._note(new, Change("structure", what, _brief(one), _brief(other)), old)
+            for (_, one), (_, other) in zip(old.callees, new.callees, strict=False):
+                if not self._pair(one, other):
+                    self._note(
+                        new,
+                        Change("structure", f"what {new.instruction.opcode} calls", _brief(one), _brief(other)),
+                        old,
+                    )
+
+    def _lone(self, node: Node, added: bool) -> None:
+        each = node.instruction
+        plumbing = each.opcode in ("tuple", "get-tuple-element")
+        follows = plumbing or (node.computation not in self.entries and each.opcode in PARAMETERS)
+        change = Change("structure", each.opcode, None, None, each.source, follows)
+        if added:
+            self.found.append((node.position, replace(change, after=_brief(node), after_line=each.line)))
+        else:
+            self.found.append((node.position, replace(change, before=_brief(node), before_line=each.line)))
+
+    def _note(self, new: Node, change: Change, old: Node) -> None:
+        one, other = old.instruction, new.instruction
+        placed = replace(change, source=other.source or one.source, before_line=one.line, after_line=other.line)
+        self.found.append((new.position, placed))
+
+
+def _beneath(outer: Node, target: Node) -> Node | None:
+    """An operand of `outer`, or of its operands, that is a better partner for `target` than `outer` is."""
+    if outer.outline == target.outline:
+        return None
+    near = outer.operands[:4]
+    near += [deeper for node in near for deeper in node.operands[:4]]
+    if same := next(
+        (node for node in near if node.value == target.value or (node.outline == target.outline and node.operands)),
+        None,
+    ):
+        return same
+    if outer.instruction.opcode == target.instruction.opcode:
+        return None
+    # Two instructions with like operands are one that was replaced.
+    if [node.instruction.opcode for node in outer.operands] == [node.instruction.opcode for node in target.operands]:
+        return None
+    return next((node for node in near if node.instruction.opcode == target.instruction.opcode), None)
+
+
+def _parameter_number(node: Node) -> object:
+    return (node.instruction.opcode in PARAMETERS and (node.computation, node.instruction.literal)) or node
+
+
+def _matches(old: Sequence[Node], new: Sequence[Node], key: Callable[[Node], object]) -> Iterator[tuple[Node, Node]]:
+    waiting: defaultdict[object, deque[Node]] = defaultdict(deque)
+    for node in old:
+        waiting[key(node)].append(node)
+    for node in new:
+        if waiting[key(node)]:
+            yield waiting[key(node)].popleft(), node
+
+
+def _align(old: list[Node], new: list[Node]) -> Iterator[tuple[Node, Node]]:
+    """Pairs two lists of operands of different lengths, the most alike first."""
+    for key in ("value", "outline", "label", "instruction.opcode"):
+        pairs = list(_matches(old, new, attrgetter(key)))
+        yield from pairs
+        taken = {node for pair in pairs for node in pair}
+        old, new = ([node for node in side if node not in taken] for side in (old, new))
+
+
+def _differences(old: Node, new: Node, in_entry: bool) -> Iterator[Change]:
+    one, other = old.instruction, new.instruction
+    if one.opcode != other.opcode:
+        yield Change("structure", other.opcode, _brief(old), _brief(new))
+        return
+    is_input = other.opcode in PARAMETERS
+    what = f"input {other.literal}" if is_input and in_entry else other.opcode
+    fed = [node.instruction.shape for node in old.operands] != [node.instruction.shape for node in new.operands]
+    fed |= is_input and not in_entry
+    keys = [key for key in old.attributes | new.attributes if old.attributes.get(key) != new.attributes.get(key)]
+    for key in keys:
+        before, after = (
+            _cut(f"{key}={node.attributes[key]}") if key in node.attributes else f"no {key}" for node in (old, new)
+        )
+        yield Change("sharding" if key == "sharding" else "attribute", what, before, after, follows=fed)
+    if one.shape != other.shape:
+        follows = fed or (bool(set(keys) - {"sharding"}) and other.opcode not in _SIZED_BY_HAND)
+        yield shape_change(one.shape, other.shape, what, follows)
+    if one.literal != other.literal:
+        if is_input:
+            yield Change(
+                "structure",
+                "the order of inputs",
+                f"input {one.literal}",
+                f"input {other.literal}",
+                follows=old.outline != new.outline,
+            )
+        elif one.shape == other.shape:
+            yield Change("constant", f"{other.shape} constant", _cut(one.literal), _cut(other.literal))
+
+
+def shape_change(old: Shape, new: Shape, what: str, follows: bool) -> Change:
+    arrays = list(old.arrays()), list(new.arrays())
+    if len(arrays[0]) != len(arrays[1]):
+        return Change(
+            "structure",
+            what,
+            f"{len(arrays[0])} values",
+            f"{len(arrays[1])} values",
+            follows=follows and what != "tuple",
+        )
+    one, other = next(((one, other) for one, other in zip(*arrays, strict=True) if one != other), (old, new))
+    if str(one) == str(other):
+        return Change(
+            "attribute", f"the layout of {what}", f"{one}{one.layout}", f"{other}{other.layout}", follows=follows
+        )
+    cause: Cause = "dtype" if one.dtype != other.dtype else "shape"
+    return Change(cause, what, str(one), str(other), follows=follows, shapes=(one, other))
+
+
+def _brief(node: Node) -> str:
+    each: Instruction = node.instruction
+    return _cut(f"{each.shape} {each.opcode}" + (f"({each.literal})" if each.literal else "")) or ""
+
+
+def _cut(text: str | None) -> str | None:
+    return text if text is None or len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
+
+
+def likeness(before: Module, after: Module) -> float:
+    """The share of opcodes that two modules have in common, from 0 to 1."""
+    old, new = (
+        Counter(each.opcode for own in side.computations for each in own.instructions) for side in (before, after)
+    )
+    return (old & new).total() / max(old.total(), new.total(), 1)

@@ -1,0 +1,42 @@
+"""Names a file for each distinct module in a log."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xlalens.analysis.hlo.modules import distinct, sightings
+from xlalens.analysis.results import Result
+from xlalens.collect.graphs import Graph
+from xlalens.collect.log import Log
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleFile:
+    path: str
+    name: str
+    complete: bool
+    file: str
+    line: int
+    graph: Graph = field(repr=False)
+
+    @property
+    def text(self) -> str:
+        text = self.graph.text.text.strip() + "\n"
+        return text if text.startswith("HloModule") else f"HloModule unnamed\n\n{text}"
+
+
+@dataclass(frozen=True)
+class Extracted(Result):
+    modules: list[ModuleFile]
+
+
+def extract(log: Log, folder: Path) -> Extracted:
+    problems, files = list(log.problems), []
+    for number, graph in enumerate(distinct(sightings(log)), 1):
+        module = graph.parse(problems)
+        assert module
+        # The name comes from the log, so it must not lead out of the folder.
+        name = re.sub(r"[^A-Za-z0-9_.-]", "_", module.name)[:80] or "unnamed"
+        path = folder / f"{number:04}-{name}{'' if module.complete else '.incomplete'}.hlo"
+        files.append(ModuleFile(str(path), module.name, module.complete, graph.file, module.line, graph))
+    return Extracted(problems, files)

@@ -1,0 +1,174 @@
+"""What is in each module of a log."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from xlalens.analysis.hlo.costs import Calls, calls, flops
+from xlalens.analysis.hlo.modules import distinct, sightings
+from xlalens.analysis.results import Result
+from xlalens.collect.graphs import Graph
+from xlalens.collect.log import Log
+from xlalens.records.hlo import Instruction, Module, Shape
+
+_COLLECTIVES = {
+    "all-reduce",
+    "all-gather",
+    "reduce-scatter",
+    "all-to-all",
+    "ragged-all-to-all",
+    "collective-permute",
+    "collective-broadcast",
+    "cross-replica-sum",
+    "all-reduce-scatter",
+}
+#: These hand on a tensor that another instruction made.
+_VIEWS = {"tuple", "get-tuple-element", "bitcast", "while", "conditional", "call", "opt-barrier", "after-all"}
+_LISTED = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    name: str
+    opcode: str
+    shape: str
+    bytes: int
+    #: Lost to filling the layout's tiles.
+    padding: int
+    source: str | None
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Collective:
+    opcode: str
+    #: None when every device takes part, or the groups aren't given.
+    group_size: int | None
+    #: Each loop taken once, and then with loops of known length multiplied out.
+    count: int
+    bytes: int
+    looped_count: int
+    looped_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleStats:
+    file: str
+    line: int
+    #: The same for each time that one module is printed.
+    graph: str
+    name: str
+    complete: bool
+    computations: int
+    instructions: int
+    opcodes: dict[str, int]
+    parameter_bytes: int | None
+    output_bytes: int | None
+    #: Over all tensors, which are not all alive at once. None when no layout has tiles.
+    padding_bytes: int | None
+    flops: int
+    looped_flops: int
+    #: Dots, convolutions and collectives under a loop of unknown length or a branch. They count once.
+    uncertain: int
+    #: Custom calls, and dots whose sizes aren't given. Their FLOPs are not counted.
+    opaque: int
+    largest: list[Tensor]
+    most_padded: list[Tensor]
+    collectives: list[Collective]
+
+
+@dataclass(frozen=True)
+class HloStats(Result):
+    modules: list[ModuleStats]
+
+
+def hlo_stats(log: Log) -> HloStats:
+    problems, found = list(log.problems), sightings(log)
+    stats = {graph.text.key: _stats(graph, module) for graph in distinct(found) if (module := graph.parse(problems))}
+    return HloStats(problems, [replace(stats[each.graph.text.key], file=each.file, line=each.line) for each in found])
+
+
+def _stats(graph: Graph, module: Module) -> ModuleStats:
+    opcodes = Counter(each.opcode for computation in module.computations for each in computation.instructions)
+    counts, entry = calls(module), module.entry
+    static = looped = uncertain = opaque = 0
+    collectives: dict[tuple[str, int | None], list[int]] = {}
+    for computation in module.computations:
+        own, shapes = counts[computation.name], {each.name: each.shape for each in computation.instructions}
+        for each in computation.instructions:
+            opcode = each.opcode.removesuffix("-start")
+            if opcode in ("dot", "convolution"):
+                work = flops(each, shapes)
+                static, looped = static + (work or 0) * own.static, looped + (work or 0) * own.runs
+                opaque, uncertain = opaque + (work is None), uncertain + own.uncertain
+            elif opcode in _COLLECTIVES:
+                moved, sizes = _moved(each, shapes), each.replica_groups.sizes if each.replica_groups else ()
+                key = opcode, max(sizes, default=None)
+                added = own.static, own.static * moved, own.runs, own.runs * moved
+                collectives[key] = [sum(pair) for pair in zip(collectives.get(key, [0] * 4), added, strict=True)]
+                uncertain += own.uncertain
+            elif opcode in ("custom-call", "ragged-dot"):
+                opaque += not any(
+                    word in each.attributes.get("custom_call_target", "") for word in ("Sharding", "SPMD")
+                )
+    tensors = list(_tensors(module, counts))
+    tiled = any(shape.tiles for _, shape in tensors)
+    return ModuleStats(
+        file=graph.file,
+        line=module.line,
+        graph=graph.text.key,
+        name=module.name,
+        complete=module.complete,
+        computations=len(module.computations),
+        instructions=opcodes.total(),
+        opcodes=dict(opcodes.most_common()),
+        parameter_bytes=Shape("tuple", elements=tuple(each.shape for each in entry.parameters)).bytes
+        if entry
+        else None,
+        output_bytes=entry.root.shape.bytes
+        if entry and entry.root and (module.complete or entry.root.is_root)
+        else None,
+        padding_bytes=sum(_padding(shape) for _, shape in tensors) if tiled else None,
+        flops=static,
+        looped_flops=looped,
+        uncertain=uncertain,
+        opaque=opaque,
+        largest=_described(heapq.nlargest(_LISTED, tensors, lambda pair: pair[1].bytes or 0)),
+        most_padded=_described(
+            heapq.nlargest(_LISTED, (pair for pair in tensors if _padding(pair[1])), lambda pair: _padding(pair[1]))
+        ),
+        collectives=sorted(
+            (Collective(*key, *sums) for key, sums in collectives.items()), key=lambda each: -each.looped_bytes
+        ),
+    )
+
+
+def _moved(instruction: Instruction, shapes: dict[str, Shape]) -> int:
+    """The larger of what goes in and what comes out, on one device."""
+    result = instruction.shape
+    # These give their operands back, before the result.
+    if instruction.opcode.endswith("-start") and instruction.opcode != "all-reduce-start" and result.elements[1:]:
+        result = result.elements[1]
+    return max(result.bytes or 0, sum(shapes[name].bytes or 0 for name in instruction.operands if name in shapes))
+
+
+def _tensors(module: Module, counts: dict[str, Calls]) -> Iterator[tuple[Instruction, Shape]]:
+    """The tensors that take memory."""
+    for computation in module.computations:
+        if not counts[computation.name].fused:
+            for each in computation.instructions:
+                passed_in = each.opcode == "parameter" and computation is not module.entry
+                if not (passed_in or each.opcode in _VIEWS or each.opcode.endswith(("-start", "-update"))):
+                    yield from ((each, shape) for shape in each.shape.arrays() if shape.bytes)
+
+
+def _padding(shape: Shape) -> int:
+    return (shape.padded_bytes or 0) - (shape.bytes or 0) if shape.tiles else 0
+
+
+def _described(tensors: Iterable[tuple[Instruction, Shape]]) -> list[Tensor]:
+    return [
+        Tensor(each.name, each.opcode, str(shape), shape.bytes or 0, _padding(shape), each.source, each.line)
+        for each, shape in tensors
+    ]

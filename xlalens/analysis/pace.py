@@ -1,0 +1,103 @@
+"""How fast a job stepped, from its step lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlalens.collect.log import Log
+from xlalens.collect.origin import Origin
+from xlalens.framing.stream import Ints
+from xlalens.records.common import Evidence
+
+Floats = NDArray[np.float64]
+
+_DAY = 86_400
+#: The first steps compile, or return at once because the device runs behind the host.
+_START_UP = 3
+#: A clock that ticks in seconds times a step only over a stretch of this many.
+_CLOCK_TICKS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Pace:
+    """One device's step lines."""
+
+    origin: Origin
+    rows: NDArray[np.void]
+    #: For each row, whether evaluation came between it and the one before.
+    interrupted: NDArray[np.bool_]
+
+    @property
+    def worker(self) -> str:
+        return self.origin.worker or ""
+
+    @property
+    def timed(self) -> bool:
+        return bool(np.isfinite(self.rows["seconds"]).any())
+
+    @cached_property
+    def strides(self) -> Ints:
+        """The steps since the row before, or 0 where a new epoch or a restart began."""
+        rows = self.rows
+        strides = np.diff(rows["step"], prepend=rows["step"][0])
+        return np.where((np.diff(rows["epoch"], prepend=-2) == 0) & (strides > 0), strides, 0)
+
+    @property
+    def steps(self) -> int:
+        """From the first line to the last, in each epoch."""
+        repeated = np.diff(self.rows["step"], prepend=-1) == 0
+        return int(self.strides.sum() + ((self.strides == 0) & ~repeated).sum())
+
+    @cached_property
+    def steady(self) -> tuple[Ints, Floats, Floats]:
+        """Past start-up: each interval's last row, its seconds a step, and its steps."""
+        rows, order = self.rows, np.arange(len(self.rows))
+        began = np.maximum.accumulate(np.where(self.strides == 0, order, 0))
+        if self.timed:
+            seconds, steps = rows["seconds"], np.ones(len(rows))
+            kept = np.isfinite(seconds) & (order - began >= _START_UP)
+            if kept.any():
+                kept &= seconds >= np.median(seconds[kept]) / 100
+        else:
+            steps = np.maximum(self.strides, 1).astype(float)
+            elapsed = np.diff(rows["clock"], prepend=0) % _DAY
+            seconds = elapsed / steps
+            # Lines that arrive out of order look like a day's wait.
+            kept = (rows["clock"] >= 0) & (order - began >= 2) & ~self.interrupted & (elapsed < _DAY - 600)
+        return order[kept], seconds[kept], steps[kept]
+
+    @cached_property
+    def typical(self) -> float | None:
+        """Seconds a step in the steady state."""
+        _, seconds, steps = self.steady
+        if not len(seconds):
+            return None
+        if self.timed:
+            return float(np.median(seconds))
+        usual = seconds * steps <= 3 * np.median(seconds * steps) + 2
+        elapsed = float((seconds * steps)[usual].sum())
+        return elapsed / float(steps[usual].sum()) if elapsed >= _CLOCK_TICKS else None
+
+    @cached_property
+    def rates(self) -> tuple[Ints, Floats]:
+        """The rows past start-up that give a throughput, and that throughput."""
+        kept = self.steady[0] if self.timed else np.arange(min(2, len(self.rows) - 1), len(self.rows))
+        kept = kept[np.isfinite(self.rows["rate"][kept])]
+        return kept, self.rows["rate"][kept].astype(float)
+
+    def evidence(self, row: int, text: str) -> Evidence:
+        return Evidence(self.origin.file, int(self.rows["line"][row]), f"step {self.rows['step'][row]}: {text}")
+
+
+def paces(log: Log) -> Iterator[Pace]:
+    for origin in log.origins:
+        for device in np.unique(origin.steps["device"]):
+            rows = origin.steps[origin.steps["device"] == device]
+            evaluating = (rows["rate"] == 0) & ~rows["tokens"]
+            if not evaluating.all():
+                yield Pace(origin, rows[~evaluating], np.roll(evaluating, 1)[~evaluating])

@@ -1,0 +1,78 @@
+"""Proposes the sizes to pad a changing dimension to."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from xlalens.records.hlo import Shape
+
+_MOST_BUCKETS = 4
+_ACCEPTABLE_WASTE = 0.2
+#: A TPU pads to multiples of 8 anyway.
+_MULTIPLE = 8
+_MOST_CANDIDATES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Padding:
+    #: The shape with `?` for each dimension that changes, as in `f32[8,?,64]`.
+    shape: str
+    dimension: int
+    sizes: list[int]
+    buckets: list[int]
+    #: The graphs that would be left, and the share of elements that padding would add to this tensor.
+    compiles: int
+    waste: float
+
+
+def propose(seen: Sequence[tuple[Shape, int]]) -> Padding | None:
+    """From the shapes that one tensor took, each with how often."""
+    first = seen[0][0]
+    shapes = [([dim or 0 for dim in shape.dims], count) for shape, count in seen if len(shape.dims) == len(first.dims)]
+    sizes = [{dims[at] for dims, _ in shapes} for at in range(len(first.dims))]
+    changing = [at for at, own in enumerate(sizes) if len(own) > 1]
+    if not changing:
+        return None
+    main = max(changing, key=lambda at: len(sizes[at]))
+    # Dimensions that change together, as those of an attention mask do, are padded together.
+    tied = [at for at in changing if all(dims[at] == dims[main] for dims, _ in shapes)]
+    weights: Counter[int] = Counter()
+    for dims, count in shapes:
+        weights[dims[main]] += count * prod(dim for at, dim in enumerate(dims) if at not in tied)
+    buckets, waste = _buckets(weights, len(tied))
+    padded = {
+        tuple(min(b for b in buckets if b >= dim) if at in tied else dim for at, dim in enumerate(dims))
+        for dims, _ in shapes
+    }
+    template = ",".join("?" if at in changing else str(dim) for at, dim in enumerate(first.dims))
+    return Padding(f"{first.dtype}[{template}]", main, sorted(sizes[main]), buckets, len(padded), round(waste, 4))
+
+
+def _buckets(weights: Counter[int], power: int) -> tuple[list[int], float]:
+    """The fewest buckets whose waste is acceptable, each set chosen to waste the least."""
+    multiple = _MULTIPLE if max(weights) > 4 * _MULTIPLE else 1
+    while len(tops := sorted({-(-size // multiple) * multiple for size in weights})) > _MOST_CANDIDATES:
+        multiple *= 2
+    below = np.array([0, *(sum(weight for size, weight in weights.items() if size <= top) for top in tops)], float)
+    used = max(sum(weight * size**power for size, weight in weights.items()), 1)
+    # The cheapest way to cover the sizes up to each top, with one more bucket in each round.
+    best: list[tuple[float, list[int]]] = [(below[at + 1] * top**power, [top]) for at, top in enumerate(tops)]
+    for _ in range(min(_MOST_BUCKETS, len(weights) // 2) - 1):
+        if best[-1][0] / used - 1 <= _ACCEPTABLE_WASTE:
+            break
+        best = [
+            min(
+                [
+                    best[at],
+                    *(
+                        (best[cut][0] + (below[at + 1] - below[cut + 1]) * top**power, [*best[cut][1], top])
+                        for cut in range(at)
+                    ),
+                ]
+            )
+            for at, top in enumerate(tops)
+        ]
+    return best[-1][1], float(best[-1][0] / used - 1)

@@ -1,0 +1,41 @@
+"""The answer to `xlalens recompiles`."""
+
+from dataclasses import dataclass
+
+from xlalens.analysis.recompiles.jitted import JittedFunctions
+from xlalens.analysis.recompiles.lazy import LazyGraphs
+from xlalens.analysis.recompiles.sites import Site
+from xlalens.analysis.results import Result, nothing_found
+from xlalens.collect.log import Log
+from xlalens.records.common import Problem
+
+HOW_TO_LOG_GRAPHS = (
+    "Run torch_xla with XLA_SAVE_TENSORS_FILE=graphs.txt XLA_SAVE_TENSORS_FMT=hlo XLA_HLO_DEBUG=1, or at less cost "
+    "with PT_XLA_DEBUG_LEVEL=2. Run JAX with JAX_LOG_COMPILES=1 JAX_EXPLAIN_CACHE_MISSES=1."
+)
+
+
+@dataclass(frozen=True)
+class Recompiles(Result):
+    graphs: int
+    executions: int | None
+    #: Lasting problems first, and the costliest of them first.
+    sites: list[Site]
+
+
+def recompiles(log: Log) -> Recompiles:
+    problems = list(log.problems)
+    graphs, executions, sites = find_sites(log, problems)
+    if not graphs:
+        raise nothing_found(log, "No graph or compile message", HOW_TO_LOG_GRAPHS)
+    return Recompiles(problems, graphs, executions, sites)
+
+
+def find_sites(log: Log, problems: list[Problem] | None) -> tuple[int, int | None, list[Site]]:
+    """The graphs, the executions and the sites. Without `problems` to add to, torch_xla's graphs aren't compared."""
+    lazy, jitted = LazyGraphs(log), JittedFunctions(log)
+    # An XLA dump beside JAX's own messages holds the same compiles again.
+    use_lazy = lazy.executions is not None or not jitted.graphs
+    sites = [*(lazy.sites(problems) if use_lazy else ()), *jitted.sites()]
+    sites.sort(key=lambda site: (site.phase != "lasting", -(site.cost or 0), -site.graphs))
+    return lazy.graphs * use_lazy + jitted.graphs, lazy.executions, sites

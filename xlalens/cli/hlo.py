@@ -1,0 +1,82 @@
+"""`xlalens hlo stats`, `hlo diff` and `hlo extract`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xlalens.cli.options import Paths, Shared, with_shared
+from xlalens.records.common import XlalensError
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Look into HLO modules, wherever in a log they are."
+)
+_TOPICS = ("graphs",)
+
+
+@app.command()
+@with_shared
+def stats(shared: Shared, paths: Paths) -> None:
+    """Opcodes, bytes, padding, FLOPs and collectives of each module.
+
+    Example: xlalens hlo stats xla_dump/
+    """
+    from xlalens.analysis.hlo.stats import hlo_stats
+    from xlalens.cli.shell import read, show
+    from xlalens.render.hlo import layout_stats
+
+    log = read(paths, shared, topics=_TOPICS)
+    result = hlo_stats(log)
+    show(result, layout_stats(result), shared, log.inputs)
+
+
+@app.command()
+@with_shared
+def diff(
+    shared: Shared,
+    before: Annotated[str, typer.Argument(metavar="A", help="A file that holds a module.")],
+    after: Annotated[str, typer.Argument(metavar="B", help="Another, or the same with --modules.")],
+    modules: Annotated[
+        str | None, typer.Option(metavar="M,N", help="Which distinct module of A and of B, from 1.")
+    ] = None,
+) -> None:
+    """How two modules differ, leaving numbering, order and metadata aside.
+
+    Example: xlalens hlo diff graphs.txt.0 graphs.txt.0 --modules 1,2
+    """
+    from xlalens.analysis.hlo.diff import hlo_diff
+    from xlalens.cli.shell import read, show
+    from xlalens.render.hlo import layout_diff
+
+    picks = re.fullmatch(r"([1-9]\d{0,8}), ?([1-9]\d{0,8})", modules or "")
+    if modules and not picks:
+        raise XlalensError(f"--modules takes two numbers from 1, as in 1,2, not {modules!r}.")
+    old = read([before], shared, topics=_TOPICS)
+    new = old if after == before else read([after], shared, topics=_TOPICS)
+    result = hlo_diff(old, new, (int(picks[1]), int(picks[2])) if picks else (None, None))
+    show(result, layout_diff(result), shared, old.inputs + new.inputs)
+
+
+@app.command()
+@with_shared
+def extract(
+    shared: Shared,
+    paths: Paths,
+    to: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")] = Path("hlo"),
+) -> None:
+    """Write each distinct module as a clean file that XLA's parser accepts.
+
+    Example: xlalens hlo extract crash.log --to modules/
+    """
+    from xlalens.analysis.hlo.extract import extract as plan
+    from xlalens.cli.shell import read, show
+    from xlalens.render.files import make_folder, write_text
+    from xlalens.render.hlo import layout_extract
+
+    log = read(paths, shared, topics=_TOPICS)
+    result = plan(log, to)
+    make_folder(to)
+    for module in result.modules:
+        write_text(Path(module.path), module.text, log.inputs)
+    show(result, layout_extract(result), shared, log.inputs)

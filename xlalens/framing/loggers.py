@@ -1,0 +1,60 @@
+"""The prefixes that loggers and progress bars put before a line, inside a launcher's."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Logger:
+    name: str
+    prefix: str
+    sample: str
+    near_miss: str
+
+
+_DATE_TIME = r"\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?(?:Z|[-+]\d\d:?\d\d)?"
+_LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)"
+_SOURCE = r"[\w./<>+-]{1,200}:\d{1,6}\]"
+
+LOGGERS = (
+    Logger(
+        "tensorflow",
+        rf"{_DATE_TIME}: [IWEF] +(?:\d+ )?{_SOURCE}",
+        "2021-03-09 14:00:30.104211: E    4434 path/file.cc:76] text",
+        "E path/file.cc:76] text",
+    ),
+    Logger(
+        "glog",
+        rf"\[?[IWEF]\d{{3,8}} \d\d:\d\d:\d{{2,10}}\.\d{{1,9}} +(?:\d+ )?{_SOURCE}",
+        "F0000 00:00:1717141650.890307  915 file.cc:311] text",
+        "E0309 is an error code] text",
+    ),
+    Logger(
+        "python",
+        rf"{_LEVEL}:(?:{_DATE_TIME}:)?[\w.]{{1,80}}:(?:\d+:)?",
+        "WARNING:2025-01-02 03:04:05,678:jax._src.dispatch:198: text",
+        "ERROR: (gcloud.compute.ssh) text",
+    ),
+    Logger(
+        "dated",
+        rf"\[?{_DATE_TIME}\]?(?: - (?:[\w.]+ - )?{_LEVEL} -(?: [\w.]+ -)?| \| {_LEVEL} *\|(?: [\w.:<>]+ [-|])?"
+        rf"|(?: ?\[[\w.: -]{{1,60}}\])+(?: -)?| {_LEVEL}(?: [\w.]+:\d+ --| [\w.]+:|:)?|:)?(?= |$)",
+        "2024-05-02 08:15:09,120 - INFO - trainer - text",
+        "2024-05-02 was the day - INFO - text",
+    ),
+    Logger(
+        "progress bar",
+        r"[^|]{0,80}\d%\|[^|]{0,300}\| *[\w.]+/[\w.]+ \[[^\]]{0,200}\]",
+        "Epoch 1:  5%|#  | 3/60 [00:01<00:19, 3it/s]text",
+        "5%|x text",
+    ),
+    Logger("markdown quote", r">(?= |$)", "> text", ">>> text"),
+)
+
+_PREFIX = re.compile(f"(?:(?:{'|'.join(logger.prefix for logger in LOGGERS)}) ?){{1,4}}".encode())
+
+
+def split_prefix(line: bytes) -> tuple[bytes, bytes]:
+    """What loggers put before a line, and the line as its writer gave it."""
+    found = _PREFIX.match(line)
+    return (found[0], line[found.end() :]) if found else (b"", line)

@@ -1,0 +1,54 @@
+"""Parses the blocks of PT_XLA_DEBUG, with grammars/debug.lark."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+from lark import Lark, LarkError, Token, Transformer
+
+from xlalens import grammar
+from xlalens.framing.stream import Stream
+from xlalens.parsing.graph_dump import read_frame
+from xlalens.parsing.scanning import Scanned, blocks_of, lines_with
+from xlalens.records.common import Damage
+from xlalens.records.graphs import GraphUse, user_place
+
+
+class _Records(Transformer[Token, Any]):
+    def hash(self, children: list[Token]) -> Token:
+        return children[0]
+
+    def analysis(self, children: list[Token]) -> GraphUse:
+        fields = {token.type: token.value for token in children}
+        frames = [read_frame(token) for token in children if token.type == "FRAME"]
+        compiled = fields["HEADING"].startswith("Compilation")
+        return GraphUse(
+            "compile" if compiled else "execute", fields.get("HASH", ""), 0, user_place(frames), fields.get("TRIGGER")
+        )
+
+
+@cache
+def _parser() -> Lark:
+    return grammar.parser("debug", _Records(), "analysis")
+
+
+@lru_cache(1024)
+def _parse(block: bytes) -> Any:
+    return _parser().parse(block.decode(errors="replace"))
+
+
+def scan_debug(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
+    indexes = lines_with(stream, (b"ion Analysis:",)).tolist()
+    if not indexes:
+        return Scanned()
+    own = stream.rewritten(b"".join(stream.line(index) + b"\n" for index in indexes), indexes)
+    starts = lines_with(own, (b"Analysis: Compilation Cause", b"Analysis: Execution Cause")).tolist()
+    return blocks_of(own, starts, _read, opened, closed)
+
+
+def _read(block: Stream) -> list[GraphUse | Damage]:
+    line = int(block.numbers[0])
+    try:
+        use = _parse(b"\n".join(grammar.pattern("debug", "<PREFIX>(.*)").findall(block.text)))
+    except LarkError:
+        return [Damage(line, "this block of PT_XLA_DEBUG is damaged, and was left out")]
+    return [GraphUse(use.kind, use.key, line, use.where, use.trigger)]

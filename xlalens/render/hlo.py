@@ -1,0 +1,156 @@
+"""Lays out the results of the `hlo` commands."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from xlalens.analysis.hlo.diff import Change, HloDiff
+from xlalens.analysis.hlo.extract import Extracted
+from xlalens.analysis.hlo.stats import HloStats, ModuleStats, Tensor
+from xlalens.records.wording import digits, listed, plural, size
+from xlalens.render.document import Block, Item, Paragraph, Table, closing, place
+
+_MOST_MODULES = 15
+_MOST_TENSORS = 5
+_MOST_CHANGES = 20
+_NAME_WIDTH = 32
+
+
+def _flops(count: int) -> str:
+    power = min((len(str(count)) - 1) // 3, 6)
+    return f"{digits(count / 1000**power)} {' kMGTPE'[power].strip()}FLOP"
+
+
+def _size(count: int | None) -> str:
+    return "unknown" if count is None else size(count)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _NAME_WIDTH else f"...{text[3 - _NAME_WIDTH :]}"
+
+
+def layout_stats(result: HloStats) -> list[Block]:
+    distinct = list({module.graph: module for module in reversed(result.modules)}.values())[::-1]
+    blocks = _module(distinct[0]) if len(distinct) == 1 else _ranking(distinct, len(result.modules))
+    return [*blocks, *closing([], result.problems)]
+
+
+def _ranking(modules: list[ModuleStats], printed: int) -> Iterator[Block]:
+    again = f", printed {printed:,} times" if printed > len(modules) else ""
+    incomplete = sum(not module.complete for module in modules)
+    yield Paragraph(
+        f"{len(modules):,} distinct modules{again}" + (f"; {incomplete:,} incomplete." if incomplete else "."), "strong"
+    )
+    ranked = sorted(modules, key=lambda module: (-module.looped_flops, -module.instructions))
+    rows = [
+        [
+            _short(place(PurePath(each.file).name, each.line)),
+            f"{each.instructions:,}",
+            _flops(each.looped_flops),
+            _size(each.parameter_bytes),
+            _size(each.output_bytes),
+        ]
+        for each in ranked[:_MOST_MODULES]
+    ]
+    caption = "Most work first, with loops of known length multiplied out. Give one module for its details."
+    if ranked[_MOST_MODULES:]:
+        caption += f" --format json lists the other {len(ranked) - _MOST_MODULES:,}."
+    yield Table(["module at", "ops", "work", "parameters", "outputs"], rows, caption=caption)
+
+
+def _module(module: ModuleStats) -> Iterator[Block]:
+    name = (module.name or "A module") + ("" if module.complete else " (incomplete)")
+    yield Paragraph(
+        f"{name}: {plural(module.instructions, 'instruction')} in {plural(module.computations, 'computation')}.",
+        "strong",
+    )
+    yield Paragraph(f"Parameters: {_size(module.parameter_bytes)}. Outputs: {_size(module.output_bytes)}.")
+    work = f"Dots and convolutions: {_flops(module.flops)}"
+    if module.looped_flops != module.flops:
+        work += f" with each loop taken once, {_flops(module.looped_flops)} with loops multiplied out"
+    yield Paragraph(f"{work}.")
+    if module.uncertain:
+        counted = plural(module.uncertain, "dot or collective", "dots and collectives")
+        yield Paragraph(f"Counted once, though under a branch or a loop of unknown length: {counted}.")
+    if module.opaque:
+        left_out = plural(module.opaque, "custom call or unsized dot", "custom calls and unsized dots")
+        yield Paragraph(f"Not counted: the work of {left_out}.")
+    yield Paragraph(f"Opcodes: {listed((f'{name} {count:,}' for name, count in module.opcodes.items()), 8)}.")
+    if module.largest:
+        yield _tensors("largest tensors", module.largest, "")
+    if module.padding_bytes:
+        yield _tensors(
+            "most padded",
+            module.most_padded,
+            f"Tiles add {size(module.padding_bytes)} over all tensors, which are not all alive at once.",
+        )
+    if module.collectives:
+        rows = [
+            [
+                each.opcode,
+                str(each.group_size or "-"),
+                f"{each.count:,}",
+                size(each.bytes),
+                f"{each.looped_count:,}",
+                size(each.looped_bytes),
+            ]
+            for each in module.collectives
+        ]
+        yield Table(["collectives", "group", "static", "bytes", "with loops", "bytes"], rows)
+
+
+def _tensors(title: str, tensors: list[Tensor], caption: str) -> Table:
+    rows = [
+        [
+            each.shape,
+            size(each.bytes),
+            size(each.padding) if each.padding else "-",
+            _short(PurePath(each.source).name if each.source else f"{each.opcode}, line {each.line}"),
+        ]
+        for each in tensors[:_MOST_TENSORS]
+    ]
+    return Table([title, "size", "padding", "from"], rows, "lrrl", caption)
+
+
+def change_lines(changes: list[Change]) -> list[str]:
+    """The first causes, and a count of what follows from them."""
+    causes = [change for change in changes if not change.follows] or changes
+    lines = []
+    for change in causes[:_MOST_CHANGES]:
+        if change.before is None or change.after is None:
+            text = f"+ {change.after}" if change.before is None else f"- {change.before}"
+        else:
+            text = f"~ {change.what}: {change.before} -> {change.after}"
+        lines.append(
+            f"{text}  ({change.source or f'line {change.after_line or change.before_line}'})"
+            if change.after_line or change.before_line
+            else text
+        )
+    if causes[_MOST_CHANGES:]:
+        lines.append(f"and {len(causes) - _MOST_CHANGES:,} more")
+    if len(changes) > len(causes):
+        lines.append(f"and {len(changes) - len(causes):,} more that follow from these")
+    return lines
+
+
+def layout_diff(result: HloDiff) -> list[Block]:
+    whole = result.before.complete and result.after.complete
+    notes = [] if whole else ["A module is incomplete, so only what could be read is compared."]
+    if result.same:
+        return [
+            Paragraph("The modules are the same, but for numbering, order and metadata.", "good"),
+            *closing(notes, result.problems),
+        ]
+    kinds = Counter(change.cause for change in result.changes if not change.follows)
+    sizes = f"{result.before.instructions:,} instructions, then {result.after.instructions:,}"
+    title = f"The modules differ in {listed(kinds) or 'structure'}: {sizes}."
+    return [Item(title, code=change_lines(result.changes)), *closing(notes, result.problems)]
+
+
+def layout_extract(result: Extracted) -> list[Block]:
+    notes = ["An incomplete module is named so. XLA's parser will refuse it."] * any(
+        not each.complete for each in result.modules
+    )
+    names = [each.path for each in result.modules]
+    shown = names[:_MOST_CHANGES] + [f"and {len(names) - _MOST_CHANGES:,} more"] * (len(names) > _MOST_CHANGES)
+    return [Item(f"Wrote {plural(len(names), 'module')}.", code=shown), *closing(notes, result.problems)]
