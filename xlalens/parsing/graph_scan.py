@@ -17,6 +17,8 @@ from xlalens.records.graphs import GraphFormat, GraphText, GraphUse
 _ENTRY, _END, _MODULE = b"TensorsGraphInfo:", b"## END_GRAPH", b"HloModule "
 #: What gives HLO away when it has lost its first line.
 _HEADLESS = (b" parameter(0)", b"ENTRY ")
+#: Over the first bytes of those telltales: at most one module's, then an entry's end or the next one's start.
+_TO_DUMP_END = re.compile(rb"[ E]*(?:H[ E]*)?[#T]")
 #: A graph that was cut short ends where this many lines in a row can't be part of one.
 _GAP = 40
 
@@ -26,6 +28,7 @@ _HLO = re.compile(
     rb"|ENTRY\b|%[\w.-]+\s*[({]|[\w.-]+\s*(?:\([\w.-]+: (?:\w+\[|\()|(?:\(.*->.*)?\{\s*(?:$|//|/\*))"
     rb"|\}|\d+ [\"{]|File[NL]\w+$|FunctionNames$|StackFrames$)"
 )
+_ASSIGNMENT = re.compile(rb"\s*(?:ROOT\s+)?%?[\w.-]+\s*=")
 #: A line that goes on with an instruction, as in a long constant.
 _CONTINUED = re.compile(rb"\s*(?:[{(/]|-?\d[\d.e+-]*,|\w+=\S+,?$|\w+\[[\d,]*\])")
 _OTHER_GRAPHS = re.compile(
@@ -49,8 +52,10 @@ class _Scan:
         self.stream, self.closed = stream, closed
         self.records: list[GraphText | GraphUse | Damage] = []
         self._seen: set[str] = set()
-        self._offsets = offsets_of(stream.text, (_ENTRY, _END, _MODULE, *_HEADLESS))
-        self._marks: list[int] = stream.indexes(self._offsets).tolist()
+        offsets = offsets_of(stream.text, (_ENTRY, _END, _MODULE, *_HEADLESS))
+        #: The line of each telltale, and its first byte, which says which it is.
+        self._marks: list[int] = stream.indexes(offsets).tolist()
+        self._kinds = bytes(stream.text[offset] for offset in offsets)
 
     def run(self, opened: bool) -> Scanned:
         head = 0 if opened else self._head()
@@ -66,7 +71,7 @@ class _Scan:
         return Scanned(self.stream.lines(0, head), self.records, self.stream.lines(tail))
 
     def _is(self, mark: int, word: bytes) -> bool:
-        return self.stream.text.startswith(word, self._offsets[mark])
+        return self._kinds[mark] == word[0]
 
     def _bare(self, index: int) -> bytes:
         return split_prefix(self.stream.line(index))[1]
@@ -80,13 +85,8 @@ class _Scan:
 
     def _dump_end(self, mark: int) -> int | None:
         """The mark that ends an entry, provided that no more than the entry's own module lies before it."""
-        modules = 0
-        for at in range(mark, len(self._marks)):
-            if self._is(at, _END) or self._is(at, _ENTRY):
-                return at
-            if (modules := modules + self._is(at, _MODULE)) > 1:
-                break
-        return None
+        found = _TO_DUMP_END.match(self._kinds, mark)
+        return found.end() - 1 if found else None
 
     def _block(self, mark: int, done: int) -> tuple[int, int | None]:
         """Reads the block around a mark. Returns its first line, and the line after it if it ends here."""
@@ -130,7 +130,9 @@ class _Scan:
                 return last, at
             own_module &= _MODULE not in text
             is_comment = text.lstrip().startswith((b"//", b"/*"))
-            if _HLO.match(text) or (at == last and not after_brace and _CONTINUED.match(text)):
+            if (_HLO.match(text) and not (after_brace and _ASSIGNMENT.match(text))) or (
+                at == last and not after_brace and _CONTINUED.match(text)
+            ):
                 last, after_brace = at + 1, text.strip() == b"}" and _indent(text) <= indent
                 indent = min(indent, _indent(text))
             elif (in_dump and (_OTHER_GRAPHS.match(text) or _MODULE in text)) or (is_comment and at - last < 3):

@@ -16,9 +16,10 @@ from xlalens.parsing.hlo_values import Sources, parse_attributes, parse_operands
 from xlalens.records.common import Damage
 from xlalens.records.hlo import CALLING, Computation, Instruction, Module
 
+_DAMAGED = "this line of HLO is cut short or damaged"
 _HEADER = r"<MODULE>(<MODULE_NAME>)"
 _OPENING = r"(<ENTRY>)?%?(<NAME>)"
-_INSTRUCTION = r"(<ROOT>)?%?(<NAME>)\s*=\s*(?:(<SHAPE>)\s*)?(<OPCODE>)\s*(<PARENS>)"
+_INSTRUCTION = r"(<ROOT>)?%?(<NAME>)\s*=\s*(?:(<SHAPE>)\s*)?(<OPCODE>)\s*(<PARENS>)(<ATTRIBUTE>*)\s*"
 
 
 class _Statements(Transformer[Token, Any]):
@@ -80,27 +81,29 @@ class _Builder:
         if self._open or self._instructions:
             self._close()
 
-    def instruction(self, token: Any) -> None:
-        found = _parts(_INSTRUCTION, token)
-        root, name, shape, opcode, inside = found.groups()
-        try:
-            parsed = parse_shape(shape or "unknown[?]")
-        except LarkError:
-            self.damaged(token)
-            return
-        operands, literal = parse_operands(opcode, inside[1:-1])
-        plain, sharding, groups, metadata = parse_attributes(token[found.end() :])
-        source = self._sources.read(metadata) if metadata else None
-        line = self._numbers[token.line - 1]
-        self._instructions.append(
-            Instruction(name, parsed, opcode, operands, literal, plain, sharding, groups, source, bool(root), line)
-        )
+    def instructions(self, token: Any) -> None:
+        index, append = token.line - 1, self._instructions.append
+        for found in grammar.text_pattern("hlo", _INSTRUCTION).finditer(token):
+            root, name, shape, opcode, inside, attributes = found.groups()
+            line = self._numbers[index]
+            index += found[0].count("\n")
+            try:
+                parsed = parse_shape(shape or "unknown[?]")
+            except LarkError:
+                self._note(line, _DAMAGED)
+                continue
+            operands, literal = parse_operands(opcode, inside[1:-1])
+            plain, sharding, groups, metadata = parse_attributes(attributes)
+            source = self._sources.read(metadata) if metadata else None
+            append(
+                Instruction(name, parsed, opcode, operands, literal, plain, sharding, groups, source, bool(root), line)
+            )
 
     def table(self, token: Token) -> None:
         self._sources.add(token)
 
     def damaged(self, token: Token) -> None:
-        self._note(self._line(token), "this line of HLO is cut short or damaged")
+        self._note(self._line(token), _DAMAGED)
 
     def finish(self) -> Module:
         self._close_unfinished()
@@ -161,7 +164,7 @@ class _Builder:
 _READERS: dict[str, Callable[[_Builder, Token], None]] = {
     "HEADER": _Builder.header,
     "OPENING": _Builder.opening,
-    "INSTRUCTION": _Builder.instruction,
+    "INSTRUCTIONS": _Builder.instructions,
     "CLOSING": _Builder.closing,
     "TABLE": _Builder.table,
     "TABLE_ROW": _Builder.table,

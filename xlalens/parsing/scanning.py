@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
-from ahocorasick_rs import BytesAhoCorasick, Implementation
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from xlalens.framing.stream import EMPTY, Ints, Stream
 
@@ -44,7 +44,9 @@ def blocks_of(
 
 @cache
 def _automaton(words: tuple[bytes, ...]) -> BytesAhoCorasick:
-    return BytesAhoCorasick(words, implementation=Implementation.DFA)
+    # The library's SIMD search, eight times as fast, takes leftmost matching and more than two words.
+    padding = [b"\0\0\0\1"] * (len(words) == 2)
+    return BytesAhoCorasick([*words, *padding], MatchKind.LeftmostLongest, Implementation.DFA)
 
 
 def offsets_of(text: bytes, words: Iterable[bytes]) -> list[int]:

@@ -106,27 +106,42 @@ class _Pairing:
         self.partner: dict[Node, Node] = {}
         self.found: list[tuple[int, Change]] = []
         self.waiting: deque[tuple[Node, Node]] = deque()
-        if old_root and new_root and not self._pair(old_root, new_root):
-            self._note(new_root, Change("structure", "the result", _brief(old_root), _brief(new_root)), old_root)
+        #: What each pair of partners uses, to be checked once every node has had its chance of a partner.
+        self.edges: list[tuple[str, Node, Node, Node, Node]] = []
+        if old_root and new_root:
+            self._follow("the result", old_root, new_root, old_root, new_root)
 
     def changes(self) -> list[Change]:
         self._drain()
         # What the roots don't lead to, such as an unused parameter, is paired by its likeness.
         for key in (attrgetter("value"), _parameter_number, attrgetter("outline")):
-            old, new = ([node for node in reversed(side) if node not in self.partner] for side in (self.old, self.new))
-            for one, other in _matches(old, new, key):
+            left, right = (
+                [node for node in reversed(side) if node not in self.partner] for side in (self.old, self.new)
+            )
+            for one, other in _matches(left, right, key):
                 self._pair(one, other)
                 self._drain()
         paired_values = {node.value for node in self.partner}
-        for side, added in ((self.old, False), (self.new, True)):
-            # A helper computation may be written once or once for each use, to the same effect.
-            for node in side:
-                if node not in self.partner and (node.computation in self.entries or node.value not in paired_values):
-                    self._lone(node, added)
+        # A helper computation may be written once or once for each use, to the same effect.
+        lone = {
+            node: added
+            for side, added in ((self.old, False), (self.new, True))
+            for node in side
+            if node not in self.partner and (node.computation in self.entries or node.value not in paired_values)
+        }
+        for node, added in lone.items():
+            self._lone(node, added)
+        for what, old, new, one, other in self.edges:
+            if self.partner.get(one) is not other and one.value != other.value and not (one in lone or other in lone):
+                self._note(new, Change("structure", what, _brief(one), _brief(other)), old)
         return [change for _, change in sorted(self.found, key=lambda pair: pair[0])]
 
-    def _pair(self, old: Node, new: Node) -> bool:
-        """False if they can't be partners because one has another."""
+    def _follow(self, what: str, old: Node, new: Node, one: Node, other: Node) -> None:
+        self._pair(one, other)
+        if self.partner.get(one) is not other:
+            self.edges.append((what, old, new, one, other))
+
+    def _pair(self, old: Node, new: Node) -> None:
         while old not in self.partner and new not in self.partner and old.value != new.value:
             # One of them may be an instruction that was put in above the other's partner.
             skip_new, skip_old = _beneath(new, old), _beneath(old, new)
@@ -136,24 +151,11 @@ class _Pairing:
                 old = skip_old
             else:
                 break
-        if old in self.partner or new in self.partner:
-            return self.partner.get(old) is new or old.value == new.value or self._wraps(old, new)
-        if (
-            old.value != new.value
-            and old.value in self.shared
-            and new.value in self.shared
-            and old.computation in self.entries
-        ):
-            return False
-        self.partner[old], self.partner[new] = new, old
-        self.waiting.append((old, new))
-        return True
-
-    def _wraps(self, old: Node, new: Node) -> bool:
-        """Whether one is an instruction that was added or removed, and so is listed by itself."""
-        return (old not in self.partner and old.value not in self.shared) or (
-            new not in self.partner and new.value not in self.shared
-        )
+        # Two values that both modules compute have partners of their own.
+        elsewhere = old.value != new.value and {old.value, new.value} <= self.shared and old.computation in self.entries
+        if not (old in self.partner or new in self.partner or elsewhere):
+            self.partner[old], self.partner[new] = new, old
+            self.waiting.append((old, new))
 
     def _drain(self) -> None:
         while self.waiting:
@@ -161,20 +163,21 @@ class _Pairing:
             if old.label != new.label:
                 for change in _differences(old, new, new.computation in self.entries):
                     self._note(new, change, old)
-            aligned = len(old.operands) == len(new.operands)
-            for at, (one, other) in enumerate(
-                zip(old.operands, new.operands, strict=True) if aligned else _align(old.operands, new.operands)
-            ):
-                if not self._pair(one, other):
-                    what = f"operand {at} of {new.instruction.opcode}"
-                    self._note(new, Change("structure", what, _brief(one), _brief(other)), old)
+            opcode, aligned = new.instruction.opcode, len(old.operands) == len(new.operands)
+            if not aligned and old.instruction.shape == new.instruction.shape:
+                counts = (str(len(node.operands)) for node in (old, new))
+                self._note(
+                    new,
+                    Change(
+                        "structure", f"the number of operands of {opcode}", next(counts), next(counts), follows=True
+                    ),
+                    old,
+                )
+            pairs = zip(old.operands, new.operands, strict=True) if aligned else _align(old.operands, new.operands)
+            for at, (one, other) in enumerate(pairs):
+                self._follow(f"operand {at} of {opcode}", old, new, one, other)
             for (_, one), (_, other) in zip(old.callees, new.callees, strict=False):
-                if not self._pair(one, other):
-                    self._note(
-                        new,
-                        Change("structure", f"what {new.instruction.opcode} calls", _brief(one), _brief(other)),
-                        old,
-                    )
+                self._follow(f"what {opcode} calls", old, new, one, other)
 
     def _lone(self, node: Node, added: bool) -> None:
         each = node.instruction

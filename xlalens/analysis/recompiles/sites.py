@@ -87,7 +87,8 @@ def explain(changes: Sequence[Change], padding: Padding | None, what: str = "inp
         taken = f"{len(sizes)} sizes from {sizes[0]} to {sizes[-1]}"
         message = f"Dimension {padding.dimension} of {what} {padding.shape}{at} takes {taken}."
         buckets = f"{'buckets' if padding.buckets[1:] else 'a size'} of {listed(map(str, padding.buckets))}"
-        advice = f"Pad it: {buckets} would leave {plural(padding.compiles, 'compile')} for {padding.waste:.0%} more elements."
+        left = plural(padding.compiles, "compile")
+        advice = f"Pad it: {buckets} would leave {left} for {padding.waste:.0%} more elements."
     elif first.before is None or first.after is None:
         message = f"The ops differ: {first.after or first.before}{at} is {'gone' if first.before else 'new'}."
     else:
