@@ -5,18 +5,21 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
+from xlalens.analysis.postmortem.result import Postmortem, postmortem
 from xlalens.analysis.recompiles.result import Recompiles, recompiles
 from xlalens.analysis.report import DEFAULT_PERCENTILES, Options, Report, build_report
 from xlalens.collect import tables
 from xlalens.collect.graphs import distinct_graphs
 from xlalens.collect.log import Log
 from xlalens.collect.read import Settings, read_paths, read_sources
-from xlalens.framing.launchers import launchers
+from xlalens.framing.launchers import custom_launcher, launchers_for
 from xlalens.framing.separate import separate
 from xlalens.parsing.metric_scan import split_reports
 from xlalens.parsing.metrics import parse_report
+from xlalens.parsing.signatures import read_signatures
 from xlalens.records.hlo import Module
 from xlalens.records.metrics import DEFAULT_WINDOW, MetricReport
+from xlalens.sources.decoding import HEAD
 from xlalens.sources.paths import Source
 
 Path = str | os.PathLike[str]
@@ -45,6 +48,10 @@ class Run:
         options = Options(percentiles, _names(metric), skip_steps, window)
         return build_report(self._log.only(_names(worker), segment), options)
 
+    def postmortem(self, *, worker: str | Iterable[str] = ()) -> Postmortem:
+        """Which worker failed first and why, and which errors are fallout."""
+        return postmortem(self._log.only(_names(worker)))
+
     def recompiles(self, *, worker: str | Iterable[str] = ()) -> Recompiles:
         """What changed between graphs, and where in the user's code."""
         return recompiles(self._log.only(_names(worker)))
@@ -54,19 +61,32 @@ class Run:
         return tables.table(self._log, name)
 
 
-def load(paths: Path | Iterable[Path], *, metric: str | Iterable[str] = (), jobs: int | None = 1) -> Run:
-    """Reads files, folders or `-`.
+def load(
+    paths: Path | Iterable[Path],
+    *,
+    metric: str | Iterable[str] = (),
+    prefix: str | None = None,
+    signatures: Path | Iterable[Path] = (),
+    jobs: int | None = 1,
+) -> Run:
+    """Reads files, folders or `-`. The arguments are the flags of the same names.
 
     `metric` gives globs for metrics to follow through every report, beyond the headline ones. `jobs` is the number
     of processes for large input, or None for one per core.
     """
-    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    return Run(read_paths(names, Settings(metrics=_names(metric), jobs=jobs)))
+    settings = Settings(
+        metrics=_names(metric),
+        prefix=custom_launcher(prefix) if prefix else None,
+        signatures=read_signatures(_paths(signatures)),
+        jobs=jobs,
+    )
+    return Run(read_paths(_paths(paths), settings))
 
 
 def parse_metrics(text: str) -> list[MetricReport]:
     """Every metric report in a text, in full and in the order of their lines. Damaged blocks are left out."""
-    streams, _ = separate(text.encode(errors="replace"), launchers())
+    data = text.encode(errors="replace")
+    streams, _ = separate(data, launchers_for(data[:HEAD]))
     reports = [parse_report(lines)[0] for stream in streams.values() for lines in split_reports(stream)]
     return sorted((report for report in reports if report.metrics or report.counters), key=lambda report: report.line)
 
@@ -80,3 +100,7 @@ def parse_hlo(text: str) -> list[Module]:
 
 def _names(given: str | Iterable[str]) -> tuple[str, ...]:
     return (str(given),) if isinstance(given, str | int) else tuple(map(str, given))
+
+
+def _paths(given: Path | Iterable[Path]) -> list[str]:
+    return [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]

@@ -18,7 +18,7 @@ from xlalens.analysis.timeline import timelines
 from xlalens.collect.log import Log
 from xlalens.collect.segments import Segment
 from xlalens.collect.tables import table
-from xlalens.records.common import Problem, XlalensError, natural
+from xlalens.records.common import Problem, XlalensError, file_line, natural
 from xlalens.records.metrics import DEFAULT_WINDOW, HEADLINE, HOW_TO_WRITE_METRICS, STEP_TIME
 from xlalens.records.wording import listed, plural, workers_named
 
@@ -142,7 +142,7 @@ def _summaries(found: Sequence[Found], options: Options) -> dict[str, MetricSumm
 def _segment(segment: Segment, found: Found, options: Options) -> SegmentReport:
     steps = None if segment.steps is None else int(segment.steps[-1])
     headline_only = {name: each for name, each in found.items() if name in HEADLINE or options.metrics}
-    place = segment.file, int(segment.lines[0])
+    place = segment.file, file_line(int(segment.lines[0]))
     return SegmentReport(
         segment.worker, segment.number, *place, len(segment.lines), steps, _summaries([headline_only], options)
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from xlalens.collect.log import Log
 from xlalens.records.common import Problem, XlalensError
+from xlalens.records.secrets import masked
 
 SCHEMA = 1
 
@@ -22,10 +23,14 @@ class Result:
 
 def plain(value: Any) -> Any:
     """Records as dictionaries and lists. Fields that are left out of a record's repr are for layout only."""
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return masked(value)
+    if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
+    if hasattr(value, "_asdict"):
+        return plain(value._asdict())
     if is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
     return [plain(item) for item in value]

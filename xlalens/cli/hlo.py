@@ -78,5 +78,5 @@ def extract(
     result = plan(log, to)
     make_folder(to)
     for module in result.modules:
-        write_text(Path(module.path), module.text, log.inputs)
+        write_text(Path(module.path), [module.text], log.inputs)
     show(result, layout_extract(result), shared, log.inputs)

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 
 from xlalens.cli import hlo
+from xlalens.cli.lines import lines
+from xlalens.cli.postmortem import postmortem
 from xlalens.cli.recompiles import recompiles
 from xlalens.cli.report import report
 from xlalens.records.common import XlalensError
@@ -19,7 +21,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(report)
+app.command()(postmortem)
 app.command()(recompiles)
+app.command()(lines)
 app.add_typer(hlo.app, name="hlo")
 
 

@@ -21,6 +21,9 @@ Paths = Annotated[
     list[str],
     typer.Argument(metavar="PATH...", help="Log files, folders, or - for standard input.", show_default=False),
 ]
+Signatures = Annotated[
+    list[Path] | None, typer.Option("--signatures", metavar="FILE", help="A TOML file of your own failure signatures.")
+]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,12 @@ class Reading:
     segment: Annotated[
         int | None,
         typer.Option("--segment", metavar="N", help="Only each worker's Nth segment, from 1. -1 is the last."),
+    ] = None
+    prefix: Annotated[
+        str | None,
+        typer.Option(
+            "--prefix", metavar="REGEX", help="A line prefix of your own launcher's, with a group named worker."
+        ),
     ] = None
     jobs: Annotated[
         int | None,

@@ -11,8 +11,9 @@ def recompiles(shared: Shared, paths: Paths) -> None:
     """
     from xlalens.analysis.recompiles import result
     from xlalens.cli.shell import read, show
+    from xlalens.collect.read import PERFORMANCE
     from xlalens.render.recompiles import layout_recompiles
 
-    log = read(paths, shared)
+    log = read(paths, shared, topics=PERFORMANCE)
     found = result.recompiles(log)
     show(found, layout_recompiles(found), shared, log.inputs)

@@ -33,10 +33,11 @@ def report(
     """
     from xlalens.analysis.report import Options, build_report
     from xlalens.cli.shell import read, show
+    from xlalens.collect.read import PERFORMANCE
     from xlalens.render.report import layout_report
 
     asked = Options(_percents(percentiles), options.split(metric), skip_steps, window)
-    log = read(paths, shared, metrics=options.split(metric))
+    log = read(paths, shared, topics=PERFORMANCE, metrics=options.split(metric))
     result = build_report(log, asked)
     show(result, layout_report(result, by is By.worker), shared, log.inputs)
 

@@ -5,8 +5,9 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -15,7 +16,9 @@ from xlalens.analysis.results import Result
 from xlalens.cli.options import Format, Reading, Shared, split
 from xlalens.collect.log import Log
 from xlalens.collect.read import Settings, read_paths
-from xlalens.render.document import Block
+from xlalens.framing.launchers import custom_launcher
+from xlalens.records.common import Problem
+from xlalens.render.document import Block, closing
 from xlalens.render.files import write_text
 from xlalens.render.markdown import to_markdown
 from xlalens.render.text import WIDTH, to_text
@@ -24,9 +27,13 @@ _WIDEST = 120
 _PATIENCE = 0.5
 
 
+def settings_for(flags: Reading, **settings: Any) -> Settings:
+    return Settings(jobs=flags.jobs, prefix=custom_launcher(flags.prefix) if flags.prefix else None, **settings)
+
+
 def read(paths: Sequence[str], flags: Reading, **settings: Any) -> Log:
     with _progress_bar() as progress:
-        log = read_paths(paths, Settings(jobs=flags.jobs, progress=progress, **settings))
+        log = read_paths(paths, settings_for(flags, progress=progress, **settings))
     return log.only(split(flags.worker), flags.segment)
 
 
@@ -72,10 +79,21 @@ def show(result: Result, blocks: Sequence[Block], flags: Shared, inputs: Sequenc
         text = to_markdown(blocks)
     else:
         text = to_text(blocks) if output else terminal_text(blocks)
-    if output:
-        write_text(output, text, inputs)
-    else:
-        sys.stdout.write(text)
-        sys.stdout.flush()
+    emit([text], output, inputs)
     if flags.strict and result.problems:
+        raise typer.Exit(1)
+
+
+def emit(texts: Iterable[str], output: Path | None, inputs: Sequence[str]) -> None:
+    if output:
+        write_text(output, texts, inputs)
+    else:
+        sys.stdout.writelines(texts)
+        sys.stdout.flush()
+
+
+def warn(problems: Sequence[Problem], strict: bool) -> None:
+    """For commands whose output has no place for problems."""
+    sys.stderr.write(to_text(closing([], problems)))
+    if strict and problems:
         raise typer.Exit(1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xlalens.collect.log import Log
 from xlalens.parsing.graph_dump import parse_ir
 from xlalens.parsing.hlo import parse_module
-from xlalens.records.common import Problem
+from xlalens.records.common import Problem, file_line
 from xlalens.records.graphs import GraphText
 from xlalens.records.hlo import Module
 
@@ -24,7 +24,7 @@ class Graph:
             return None
         text, first = self.text.text, self.text.line
         offsets = self.text.offsets or range(text.count("\n") + (not text.endswith("\n")))
-        module, damage = parser(text, [first + offset for offset in offsets])
+        module, damage = parser(text, [file_line(first + offset) for offset in offsets])
         problems += (Problem(self.file, each.line, each.message) for each in damage[:_MOST_PROBLEMS])
         return module
 

@@ -1,6 +1,7 @@
 """Everything that one label wrote to one file, gathered as its chunks are merged."""
 
 from array import array
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,10 +11,15 @@ from numpy.typing import NDArray
 
 from xlalens.collect.processes import ProcessSorter
 from xlalens.framing.launchers import Label
+from xlalens.parsing.progress import PROGRESS, Progress
 from xlalens.parsing.steps import STEP_LINE, StepLines
 from xlalens.parsing.stretches import Stretch
 from xlalens.records.common import Launch
+from xlalens.records.events import Ending, Event
 from xlalens.records.graphs import CacheMiss, GraphText, GraphUse, JaxArguments, JaxCompile
+
+_KEPT_EVENTS = 16
+_MOST_KINDS = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +39,21 @@ class Origin:
     label: Label
     #: Settled once every file is read. It stays None for a launcher's own lines.
     worker: str | None = None
+    #: The worker number in the file's path.
+    place: str | None = None
+    #: What turns this file's local ranks into ids: the first global rank, or else the host's name.
+    rank_offset: int = 0
+    rank_prefix: str = ""
     reports: ProcessSorter = field(default_factory=ProcessSorter)
     launches: list[Launch] = field(default_factory=list)
     texts: dict[str, GraphText] = field(default_factory=dict)
     uses: dict[tuple[str, str, str | None, str | None], Uses] = field(default_factory=dict)
     jax: list[JaxCompile | JaxArguments | CacheMiss] = field(default_factory=list)
+    ending: Ending | None = None
+    #: How often each signature matched, including the events that weren't kept.
+    tally: Counter[str] = field(default_factory=Counter)
+    _events: dict[tuple[str, str], tuple[list[Event], deque[Event]]] = field(default_factory=dict)
+    _progress: list[NDArray[np.void]] = field(default_factory=list)
     _steps: list[NDArray[np.void]] = field(default_factory=list)
 
     def add(self, record: Any) -> None:
@@ -50,12 +66,41 @@ class Origin:
             self.reports.add(record)
         elif isinstance(record, StepLines):
             self._steps.append(record.rows)
+        elif isinstance(record, Progress):
+            self._progress.append(record.rows)
+        elif isinstance(record, Event):
+            self._add_event(record)
+        elif isinstance(record, Ending):
+            self.ending = self.ending.then(record) if self.ending else record
         elif isinstance(record, GraphText):
             self.texts.setdefault(record.key, record)
         elif isinstance(record, Launch):
             self.launches.append(record)
         else:
             self.jax.append(record)
+
+    def rank(self, local: str) -> str:
+        return f"{self.rank_prefix}{int(local) + self.rank_offset}"
+
+    def _add_event(self, event: Event) -> None:
+        """Keeps the first and last few of a kind: a pipe can't be read twice, and a log can repeat endlessly."""
+        name = event.signature.name
+        self.tally[name] += 1
+        key = name, f"{event.worker} {event.gist}"
+        if key not in self._events and len(self._events) >= _MOST_KINDS:
+            key = name, ""
+        first, last = self._events.setdefault(key, ([], deque(maxlen=_KEPT_EVENTS)))
+        (first if len(first) < _KEPT_EVENTS else last).append(event)
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return sorted(
+            (event for first, last in self._events.values() for event in (*first, *last)), key=lambda event: event.line
+        )
+
+    @cached_property
+    def progress(self) -> NDArray[np.void]:
+        return np.concatenate([np.empty(0, PROGRESS), *self._progress])
 
     @cached_property
     def steps(self) -> NDArray[np.void]:

@@ -11,17 +11,24 @@ from xlalens.collect.merge import FileMerger
 from xlalens.collect.origin import Origin
 from xlalens.collect.segments import build_segment
 from xlalens.collect.workers import identify
-from xlalens.framing.launchers import launchers
+from xlalens.framing.launchers import Launcher, launchers_for
 from xlalens.parsing.debug import scan_debug
+from xlalens.parsing.events import EventScanner
 from xlalens.parsing.graph_scan import scan_graphs
 from xlalens.parsing.jax import scan_jax
 from xlalens.parsing.metric_scan import MetricScanner
+from xlalens.parsing.progress import scan_ending, scan_progress
 from xlalens.parsing.scanning import Scanner
 from xlalens.parsing.steps import scan_steps
 from xlalens.parsing.xla_dist import scan_launches
 from xlalens.records.common import Problem, natural
+from xlalens.records.events import Signature
 from xlalens.sources.chunks import CHUNK_SIZE, Reader
 from xlalens.sources.paths import Source, find_sources
+
+#: What each kind of question needs read.
+PERFORMANCE = ("metrics", "launches", "graphs", "debug", "jax", "steps")
+FAILURES = ("metrics", "launches", "events", "progress", "ending")
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,9 @@ class Settings:
     #: The formats to look for, if not all, and globs for the metrics to follow beyond the usual ones.
     topics: tuple[str, ...] | None = None
     metrics: tuple[str, ...] = ()
+    prefix: Launcher | None = None
+    #: The user's own, which are tried before the catalogue.
+    signatures: tuple[Signature, ...] = ()
     #: None of the rest changes the result.
     jobs: int | None = None
     chunk_size: int = CHUNK_SIZE
@@ -45,6 +55,9 @@ class Settings:
             "debug": scan_debug,
             "jax": scan_jax,
             "steps": scan_steps,
+            "events": EventScanner(self.signatures),
+            "progress": scan_progress,
+            "ending": scan_ending,
         }
         return {topic: scan for topic, scan in scanners.items() if self.topics is None or topic in self.topics}
 
@@ -60,7 +73,7 @@ def read_sources(sources: Sequence[Source], settings: Settings, problems: Sequen
     readers = [Reader(source, settings.chunk_size) for source in sources]
     mergers = [FileMerger(source.name, scanners) for source in sources]
     total = None if any(source.size is None for source in sources) else sum(source.size or 0 for source in sources)
-    tasks = _tasks(readers, scanners)
+    tasks = _tasks(readers, scanners, settings.prefix)
     current = 0
     for (index, position), partial in run_tasks(tasks, settings.jobs or default_jobs(), settings.pool_from):
         if index != current:
@@ -73,11 +86,15 @@ def read_sources(sources: Sequence[Source], settings: Settings, problems: Sequen
     return assemble(mergers, [*problems, *(problem for reader in readers for problem in reader.problems)])
 
 
-def _tasks(readers: list[Reader], scanners: Mapping[str, Scanner]) -> Iterator[tuple[tuple[int, int], Task]]:
+def _tasks(
+    readers: list[Reader], scanners: Mapping[str, Scanner], prefix: Launcher | None
+) -> Iterator[tuple[tuple[int, int], Task]]:
     done = 0
     for index, reader in enumerate(readers):
+        known = None
         for chunk in reader:
-            yield (index, done + reader.position), Task(chunk, launchers(), scanners)
+            known = known or launchers_for(reader.head, prefix)
+            yield (index, done + reader.position), Task(chunk, known, scanners)
         done += reader.source.size or reader.position
 
 

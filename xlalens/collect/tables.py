@@ -9,7 +9,8 @@ import pandas as pd
 
 from xlalens.collect.graphs import distinct_graphs
 from xlalens.collect.log import Log
-from xlalens.records.common import XlalensError
+from xlalens.records.common import LINE_BITS, XlalensError
+from xlalens.records.secrets import masked
 
 _TYPES = {"text": "string", "int": "int64", "int?": "Int64", "float": "float64", "bool": "bool"}
 
@@ -25,8 +26,17 @@ class Table:
         types = {name: _TYPES[kind] for column in self.columns.split() for name, kind in [column.split(":")]}
         rows = list(self.rows(log))
         if rows and isinstance(rows[0], pd.DataFrame):
-            return pd.DataFrame(pd.concat(rows, ignore_index=True), columns=list(types)).astype(types)
-        return pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
+            frame = pd.DataFrame(pd.concat(rows, ignore_index=True), columns=list(types))
+        else:
+            frame = pd.DataFrame(
+                [[masked(cell) if isinstance(cell, str) else cell for cell in row] for row in rows],
+                columns=list(types),
+                dtype=object,
+            )
+        frame = frame.astype(types)
+        if "line" in types:
+            frame["line"] %= 1 << LINE_BITS
+        return frame
 
 
 def _workers(log: Log) -> Iterable[Any]:
@@ -110,7 +120,15 @@ def _instructions(log: Log) -> Iterable[Any]:
                 yield graph.text.key, module and module.name, computation.name, *described, graph.file, each.line
 
 
+def _events(log: Log) -> Iterable[Any]:
+    for origin in log.origins:
+        for event in origin.events:
+            known = event.signature
+            yield origin.worker, known.name, known.role, known.kind, event.time, event.text, origin.file, event.line
+
+
 TABLES = {
+    "events": Table("worker:text signature:text role:text kind:text time:text text:text file:text line:int", _events),
     "workers": Table("worker:text host:text", _workers),
     "segments": Table("worker:text segment:int file:text line:int reports:int steps:int?", _segments),
     "metrics": Table("worker:text segment:int metric:text unit:text count:int total:int file:text line:int", _metrics),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from xlalens.collect.origin import Origin
 from xlalens.collect.segments import same_process
 from xlalens.collect.series import Fit, Series
+from xlalens.framing.launchers import LOCAL_RANK, RANK
 from xlalens.records.common import natural
 from xlalens.records.metrics import COMPILE
 
@@ -17,6 +18,7 @@ ONLY_WORKER = "main"
 _NUMBERED = re.compile(r"(?<![a-z])(?:worker|w|rank|host|node|task)[-_.]?0*(\d{1,6})(?!\d)", re.IGNORECASE)
 #: Compression, then the number of a process, a device or a rotation.
 _SUFFIXES = re.compile(r"(?:\.\d{1,4})?(?:\.(?:gz|gzip|bz2|xz|zst|zstd))?$")
+_SIDE_FILE = re.compile(r"(?:stderr|\.err\b|error|tpu_driver|metrics|dmesg)[^/\\]*$", re.IGNORECASE)
 #: Unlabelled files are compared pairwise. With more than this many, only those with the same compile time are.
 _MOST_COMPARED = 32
 
@@ -42,7 +44,14 @@ def identify(origins: list[Origin]) -> list[Process]:
     # A number that all the paths share tells no worker from another.
     shared = _shared_folder(files) if len(files) > 1 else "".join(files)
     for origin in origins:
-        origin.worker = origin.label.worker or path_label(origin.file.removeprefix(shared))
+        origin.place = path_label(origin.file.removeprefix(shared))
+    _settle_ranks(origins)
+    for origin in origins:
+        local = origin.label.launcher == LOCAL_RANK
+        origin.worker = origin.rank(origin.label.worker) if local else origin.label.worker or origin.place
+        # In a file of one host's ranks, the unlabelled lines are torchrun's own.
+        if not origin.label.worker and origin.file in labelled_files and not series[origin]:
+            origin.worker = None
     processes = _processes(series)
     unnamed = [
         o
@@ -51,6 +60,24 @@ def identify(origins: list[Origin]) -> list[Process]:
     ]
     _name_by_path(unnamed, processes, alone=len(unnamed) == len(origins))
     return processes
+
+
+def _settle_ranks(origins: list[Origin]) -> None:
+    """torchrun labels lines by local rank. Any line that gives both ranks joins the two for the whole host."""
+    offsets: defaultdict[str, set[int]] = defaultdict(set)
+    for origin in origins:
+        pairs = [(event.worker, event.local_rank) for event in origin.events if not origin.label.worker]
+        pairs += [(origin.label.worker, origin.label.process)] * (origin.label.launcher == RANK)
+        offsets[origin.file] |= {
+            int(rank) - int(local) for rank, local in pairs if rank and local and (rank + local).isdecimal()
+        }
+    hosts = {origin.file for origin in origins if origin.label.launcher == LOCAL_RANK}
+    names = _short_names(sorted(hosts))
+    for origin in origins:
+        if len(offsets[origin.file]) == 1:
+            origin.rank_offset = min(offsets[origin.file])
+        elif len(hosts) > 1 and origin.file in hosts:
+            origin.rank_prefix = f"{origin.place or names[origin.file]}/"
 
 
 def _shared_folder(files: list[str]) -> str:
@@ -113,11 +140,11 @@ def _name_by_path(unnamed: list[Origin], processes: list[Process], alone: bool) 
 
 
 def _join_companions(groups: dict[Origin, str], with_reports: set[str]) -> None:
-    """Files without reports join their folder's one worker, unless they show steps that it shows too."""
+    """Files without reports join their folder's one worker, unless they are another worker's output."""
     folders: defaultdict[str, dict[str, bool]] = defaultdict(dict)
     for origin, group in groups.items():
         stepping = folders[os.path.dirname(group)]
-        stepping[group] = stepping.get(group, False) or origin.shows_progress
+        stepping[group] = stepping.get(group, False) or _is_output(origin)
     for origin, group in groups.items():
         stepping = folders[os.path.dirname(group)]
         if group in with_reports or len(stepping) > _MOST_COMPARED:
@@ -125,6 +152,12 @@ def _join_companions(groups: dict[Origin, str], with_reports: set[str]) -> None:
         owners = with_reports & stepping.keys() or {each for each in stepping if stepping[each]} or {min(stepping)}
         if len(owners) == 1 and (not stepping[group] or sum(stepping.values()) == 1):
             groups[origin] = min(owners)
+
+
+def _is_output(origin: Origin) -> bool:
+    """Whether a file is a process's main output, of which a worker has one."""
+    troubled = any(event.signature.role != "noise" for event in origin.events)
+    return origin.shows_progress or ((troubled or len(origin.progress) > 0) and not _SIDE_FILE.search(origin.file))
 
 
 def _short_names(paths: list[str]) -> dict[str, str]:

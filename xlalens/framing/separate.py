@@ -3,17 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 
 import numpy as np
 
-from xlalens.framing.launchers import STAMP, UNLABELLED, Label, Launcher, read_label
-from xlalens.framing.stream import Stream
+from xlalens.framing.launchers import CUSTOM, STAMP, UNLABELLED, Label, Launcher, read_label
+from xlalens.framing.stream import ZEROED, Stream
 from xlalens.framing.terminal import clean, split_redraws
 
 #: Markdown's quote marks, which come before everything else in a quoted paste.
 _QUOTE = r"(?:> ?){0,3}"
+#: An escape or a set, which stay, or the opening of a group that captures.
+_GROUP = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\])|\((?:\?P<\w+>|(?!\?))")
 
 
 def separate(
@@ -31,8 +33,8 @@ def separate(
 @cache
 def _prefix(known: tuple[Launcher, ...]) -> str:
     """Two groups: the time, if any, and the labels."""
-    labels = "|".join(re.sub(r"\(\?P<\w+>", "(?:", launcher.prefix) for launcher in known)
-    return f"{_QUOTE}(?:({STAMP}) )?({labels})"
+    labels = "|".join(_GROUP.sub(lambda found: found[1] or "(?:", launcher.prefix) for launcher in known)
+    return f"{_QUOTE}(?:({STAMP}) )?((?:{labels}){{1,4}})"
 
 
 def _may_have_labels(whole: Stream, known: tuple[Launcher, ...]) -> bool:
@@ -52,7 +54,10 @@ def _by_label(whole: Stream, known: tuple[Launcher, ...]) -> dict[Label, Stream]
     by_prefix = np.fromiter(map(ids.__getitem__, prefixes), np.int32, len(prefixes))
     _, examples = np.unique(by_prefix, return_index=True)
     labels: defaultdict[Label, int] = defaultdict(count().__next__)
-    by_label = np.array([labels[_label(stamps[at], prefixes[at], known)] for at in examples], np.int32)[by_prefix]
+    read = [_label(stamps[at], prefixes[at], known) for at in examples]
+    by_label = np.array([labels[label] for label, _ in read], np.int32)[by_prefix]
+    if any(time for _, time in read):
+        stamps = np.array([time for _, time in read], object)[by_prefix]
     order = np.argsort(by_label, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(by_label[order])) + 1)
     return {
@@ -61,7 +66,12 @@ def _by_label(whole: Stream, known: tuple[Launcher, ...]) -> dict[Label, Stream]
     }
 
 
-def _label(stamp: bytes | None, prefix: bytes | None, known: tuple[Launcher, ...]) -> Label:
+def _label(stamp: bytes | None, prefix: bytes | None, known: tuple[Launcher, ...]) -> tuple[Label, bytes | None]:
     if not prefix:
-        return UNLABELLED
-    return read_label((stamp + b" " + prefix if stamp else prefix).decode(errors="replace"), known)
+        return UNLABELLED, None
+    return _read_label((stamp or b"").translate(ZEROED) if known[0].name != CUSTOM else stamp, prefix, known)
+
+
+@lru_cache(1 << 14)
+def _read_label(stamp: bytes | None, prefix: bytes, known: tuple[Launcher, ...]) -> tuple[Label, bytes | None]:
+    return read_label(stamp + b" " + prefix if stamp else prefix, known)

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 #: An array of int64. numpy's stubs mistype arithmetic on the exact type.
 Ints = NDArray[Any]
+#: Translates each digit to 0.
+ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def line_starts(text: bytes) -> Ints:

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from xlalens.framing.stream import Ints
+from xlalens.framing.stream import ZEROED, Ints
 
 #: Gives the number at a span of a form: one for a single text, or an array for many.
 Digits = Callable[[int, int], Ints]
 
-_ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 _MIXERS = np.random.default_rng(0).integers(1 << 62, size=32, dtype=np.uint64) * 2 + 1
 _WIDEST = 8 * len(_MIXERS)
 
@@ -58,7 +57,7 @@ def distinct(table: Ints) -> tuple[list[bytes], Ints]:
 
 def forms(table: Ints) -> Iterator[tuple[bytes, Ints, Digits]]:
     """Each form, the rows that have it, and the reader of their digits."""
-    zeroed = np.frombuffer(table.tobytes().translate(_ZEROED), np.uint8).reshape(table.shape)
+    zeroed = np.frombuffer(table.tobytes().translate(ZEROED), np.uint8).reshape(table.shape)
     found, indexes = distinct(zeroed)
     order = np.argsort(indexes, kind="stable")
     for form, rows in zip(found, np.split(order, np.flatnonzero(np.diff(indexes[order])) + 1), strict=False):

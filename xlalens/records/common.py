@@ -8,6 +8,15 @@ class XlalensError(Exception):
     """A wrong call, or no usable input. The message says what to do."""
 
 
+#: Where a file's lines are not in the order in which they were written, as in a Cloud Logging export, what the stages
+#: call a line's number is its place in time, shifted by this many bits, plus its line in the file.
+LINE_BITS = 32
+
+
+def file_line(number: int) -> int:
+    return number & ((1 << LINE_BITS) - 1)
+
+
 @dataclass(frozen=True, order=True, slots=True)
 class Problem:
     """Something that could not be read or trusted. `line` is None when it concerns a whole file."""
@@ -15,6 +24,9 @@ class Problem:
     file: str
     line: int | None
     message: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "line", self.line and file_line(self.line))
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +36,9 @@ class Evidence:
     file: str
     line: int
     text: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "line", file_line(self.line))
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,10 +23,14 @@ class Frame(NamedTuple):
     line: int
 
 
-def user_place(frames: Sequence[Frame]) -> str | None:
+def user_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost frame that is the user's own, or failing that, a library's other than the framework."""
     own = [frame for frame in frames if not _FRAMEWORK.search(frame.file)]
-    chosen = next((frame for frame in own if not _INSTALLED.search(frame.file)), own[0] if own else None)
+    return next((frame for frame in own if not _INSTALLED.search(frame.file)), own[0] if own else None)
+
+
+def user_place(frames: Sequence[Frame]) -> str | None:
+    chosen = user_frame(frames)
     return f"{chosen.file}:{chosen.line}" if chosen else None
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from xlalens.records.common import Evidence, Problem
+from xlalens.records.secrets import masked
 from xlalens.records.wording import plural
 
 Tone = Literal["plain", "strong", "faint", "good", "bad"]
@@ -51,7 +52,8 @@ Block = Heading | Paragraph | Table | Item
 
 
 def harmless(text: str) -> str:
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.expandtabs(4))
+    """Every string passes through this on its way to a reader."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), masked(text).expandtabs(4))
 
 
 def place(file: str, line: int | None) -> str:
@@ -68,3 +70,9 @@ def closing(notes: Sequence[str], problems: Sequence[Problem]) -> list[Block]:
             lines.append(f"and {len(problems) - _MOST_PROBLEMS:,} more: --format json lists them")
         blocks.append(Item(f"{plural(len(problems), 'problem')} with the input", lines, tone="bad"))
     return blocks
+
+
+def shortened(text: str, width: int) -> str:
+    # Masked first: the start of a secret is no longer known for one.
+    text = masked(text)
+    return text if len(text) <= width else f"{text[: width - 3]}..."

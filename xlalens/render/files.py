@@ -1,7 +1,7 @@
 """Writes files whole or not at all, and never over an input."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -36,9 +36,9 @@ def replacing(target: Path, inputs: Sequence[str]) -> Iterator[Path]:
                 draft.unlink()
 
 
-def write_text(target: Path, text: str, inputs: Sequence[str]) -> None:
-    with replacing(target, inputs) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+def write_text(target: Path, texts: Iterable[str], inputs: Sequence[str]) -> None:
+    with replacing(target, inputs) as draft, open(draft, "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(texts)
 
 
 def make_folder(folder: Path) -> None:

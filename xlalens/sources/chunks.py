@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from xlalens.records.common import Problem
-from xlalens.sources.decoding import READ_ERRORS, Blocks, decode, not_text, read_blocks
+from xlalens.sources.cloud_logging import cloud_lines, is_cloud_export
+from xlalens.sources.decoding import LARGEST_DOCUMENT, READ_ERRORS, Blocks, decode, not_text, read_blocks
 from xlalens.sources.notebooks import is_notebook, notebook_lines, salvaged_lines
 from xlalens.sources.paths import STDIN, Source, reason
 
 CHUNK_SIZE = 4 << 20
 #: A longer line is read in pieces. The longest real ones, HLO constants, are a few megabytes.
 LONGEST_LINE = 32 << 20
-#: A notebook has to be held whole.
-LARGEST_DOCUMENT = 128 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +64,7 @@ class Reader:
     def _open(self) -> AbstractContextManager[BinaryIO]:
         if self.source.data is not None:
             return io.BytesIO(self.source.data)
-        return nullcontext(sys.stdin.buffer) if self.source.name == STDIN else open(self.source.name, "rb")
+        return nullcontext(sys.stdin.buffer) if self.source.path == STDIN else open(self.source.path, "rb")
 
     def _chunks(self, file: BinaryIO) -> Iterator[Chunk]:
         raw = Blocks(self._counted(file))
@@ -76,6 +75,8 @@ class Reader:
                 self._problem(None, refusal)
         elif is_notebook(self.head):
             yield from self._numbered(self._notebook(text))
+        elif is_cloud_export(self.head):
+            yield from self._numbered(cloud_lines(self._text(text), self.head, self._problem))
         elif text is raw and self.source.data is None and self.source.size:
             yield from self._ranges(file, self.source.size)
         else:
@@ -94,7 +95,7 @@ class Reader:
             if len(rest) == LONGEST_LINE:
                 self._long_line()
             self.position = stop = min(file.tell(), size) if rest else size
-            yield Chunk(self.source.name, start=start, stop=stop)
+            yield Chunk(self.source.path, start=start, stop=stop)
             start = stop
 
     def _cut(self, blocks: Blocks) -> Iterator[Chunk]:
@@ -117,6 +118,9 @@ class Reader:
             self._problem(line, f"is cut short or damaged here, and the rest is lost ({reason(error)})")
         if pending:
             yield Chunk(self.source.name, bytes(pending))
+
+    def _text(self, blocks: Blocks) -> Iterator[str]:
+        return (chunk.read().decode("utf-8-sig", "replace") for chunk in self._cut(blocks))
 
     def _whole(self, blocks: Blocks) -> str:
         data = bytearray()

@@ -20,6 +20,8 @@ else:
 BLOCK = 1 << 18
 #: How much of a file decides its encoding and its kind.
 HEAD = 1 << 16
+#: The most that is held at once of a notebook, or of an export that has to be sorted.
+LARGEST_DOCUMENT = 128 << 20
 
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 

@@ -21,6 +21,12 @@ class Source:
     named: bool = True
     #: The content, for input that never was a file.
     data: bytes | None = None
+    #: The file to read in its place, for a pipe that was copied.
+    copy: str | None = None
+
+    @property
+    def path(self) -> str:
+        return self.copy or self.name
 
 
 def find_sources(paths: Sequence[str], problems: list[Problem]) -> list[Source]:

@@ -8,6 +8,7 @@ from xlalens.analysis.hlo.modules import distinct, sightings
 from xlalens.analysis.results import Result
 from xlalens.collect.graphs import Graph
 from xlalens.collect.log import Log
+from xlalens.records.secrets import masked
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +22,7 @@ class ModuleFile:
 
     @property
     def text(self) -> str:
-        text = self.graph.text.text.strip() + "\n"
+        text = masked(self.graph.text.text).strip() + "\n"
         return text if text.startswith("HloModule") else f"HloModule unnamed\n\n{text}"
 
 

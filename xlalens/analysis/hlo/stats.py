@@ -10,6 +10,7 @@ from xlalens.analysis.hlo.modules import distinct, sightings
 from xlalens.analysis.results import Result
 from xlalens.collect.graphs import Graph
 from xlalens.collect.log import Log
+from xlalens.records.common import file_line
 from xlalens.records.hlo import Instruction, Module, Shape
 
 _COLLECTIVES = {
@@ -86,7 +87,9 @@ class HloStats(Result):
 def hlo_stats(log: Log) -> HloStats:
     problems, found = list(log.problems), sightings(log)
     stats = {graph.text.key: _stats(graph, module) for graph in distinct(found) if (module := graph.parse(problems))}
-    return HloStats(problems, [replace(stats[each.graph.text.key], file=each.file, line=each.line) for each in found])
+    return HloStats(
+        problems, [replace(stats[each.graph.text.key], file=each.file, line=file_line(each.line)) for each in found]
+    )
 
 
 def _stats(graph: Graph, module: Module) -> ModuleStats:

@@ -1,0 +1,1 @@
+"""Which worker broke the run, and why."""

@@ -1,0 +1,68 @@
+"""Reads the lines that follow an event's first: stacks, lists of tasks, and XLA's largest allocations."""
+
+import re
+from collections.abc import Sequence
+
+from xlalens.records.events import Allocation, gist
+from xlalens.records.graphs import Frame
+
+_PYTHON_FRAME = re.compile(r'\s*File "([^"]+)", line (\d{1,9}),? in (\S+)')
+_NATIVE_FRAME = re.compile(
+    r"(?:PC:)?\s*@\s+0x[0-9a-f]+\s+(?:\(unknown\)\s+|\d+\s+)?(\S.*)|frame #\d+: (\S+)|\t([\w:<>~]+)"
+)
+_TASK = re.compile(r"/job:\w+/replica:\d+/task:(\d{1,6})")
+_TASK_LIST = re.compile(r"timed out task names:|tasks are unhealthy[^:]*:|absent tasks:")
+_CULPRITS = re.compile(r"(?:Potential culprit workers|The hosts? (?:that [\w ]+|are)): *(.+)")
+_FIELDS = {"Shape": "shape", "Extra memory due to padding": "padding", "Operator": "operator"}
+_MOST_FRAMES, _MOST_ALLOCATIONS = 20, 5
+
+
+def frames_in(lines: Sequence[str]) -> list[tuple[int, Frame]]:
+    """A traceback's frames, each after the index of its line."""
+    found = ((at, _PYTHON_FRAME.match(line)) for at, line in enumerate(lines))
+    return [(at, Frame(frame[3], frame[1], int(frame[2]))) for at, frame in found if frame]
+
+
+def stack_in(lines: Sequence[str]) -> tuple[str, ...]:
+    """The functions of the C++ stack or the faulthandler dump that these lines open with."""
+    stacks: list[list[str]] = [[]]
+    for at, line in enumerate(lines):
+        if python := _PYTHON_FRAME.match(line):
+            stacks[-1].append(f"{python[3]} ({python[1].rpartition('/')[2]}:{python[2]})")
+        elif native := _NATIVE_FRAME.match(line):
+            stacks[-1].append(gist(native[native.lastindex or 0])[:120])
+        elif line.startswith(("Thread 0x", "Current thread 0x")):
+            if line.startswith("Current"):
+                return stack_in(lines[at + 1 : next((end for end in range(at, len(lines)) if not lines[end]), None)])
+            stacks.append([])
+        elif line.strip() and (at > 3 or any(stacks)) and not line[0].isspace():
+            break
+    # faulthandler prints the main thread last.
+    return tuple(stacks[-1][:_MOST_FRAMES])
+
+
+def accused_in(lines: Sequence[str]) -> tuple[str, ...]:
+    """The tasks or hosts that a message blames."""
+    text = "\n".join(lines).replace("\\n", "\n")
+    if culprits := _CULPRITS.search(text):
+        return tuple(re.findall(r"[^\s,]+", culprits[1].partition(". ")[0].rstrip(".")))[:512]
+    reached = re.search(r"reached the barrier: (\d{1,6})/(\d{1,6})", text)
+    first = re.search(r"first task at the barrier: \S*?(\d{1,6})\.", text)
+    # A task that fails goes straight to the shutdown barrier, where it waits for the healthy ones.
+    if "Shutdown" in text and reached and first and reached[1] == "1" and int(reached[2]) > 2:
+        return (first[1],)
+    if opening := _TASK_LIST.search(text):
+        names = re.match(r"(?:\s*(?:/job:\w+/replica:\d+/task:)?\d{1,6}(?![\w:.-]))*", text[opening.end() :])
+        return tuple(re.findall(r"(\d+)(?!\S)", names[0])) if names else ()
+    return tuple(_TASK.findall(lines[0])[:1]) if re.search("heartbeat timeout|different incarnation", lines[0]) else ()
+
+
+def allocations_in(lines: Sequence[str]) -> tuple[Allocation, ...]:
+    found: list[dict[str, str]] = []
+    for line in lines:
+        key, _, value = line.strip().partition(": ")
+        if re.fullmatch(r"\d+\. Size", key):
+            found.append({"size": value[:40]})
+        elif found and key in _FIELDS:
+            found[-1][_FIELDS[key]] = value[:300]
+    return tuple(Allocation(**fields) for fields in found[:_MOST_ALLOCATIONS])

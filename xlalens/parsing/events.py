@@ -1,0 +1,275 @@
+"""Finds the messages that tell of a failure, and puts each together with the lines that belong to it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from xlalens.framing.clock import time_of
+from xlalens.framing.loggers import split_prefix
+from xlalens.framing.stream import Stream
+from xlalens.parsing.event_details import accused_in, allocations_in, frames_in, stack_in
+from xlalens.parsing.scanning import Scanned, lines_with
+from xlalens.parsing.signatures import matcher_with, named
+from xlalens.records.events import Event, Signature
+from xlalens.records.graphs import user_frame
+
+_TRACEBACK = "Traceback (most recent call last)"
+_WORDS = (_TRACEBACK, ": E ", ": F ", "ERROR", "FATAL", "CRITICAL", "[E0", "[E1")
+_CHAINED = (
+    "During handling of the above exception",
+    "The above exception was the direct cause",
+    "The stack trace below excludes",
+)
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?:: |:?$)")
+_FATAL = re.compile(r"^\[?F\d|: F |FATAL|CRITICAL")
+_ERROR = re.compile(r"^\[?E\d|: E |ERROR")
+_INFO = re.compile(r"^\[?I\d|: I |INFO|DEBUG")
+_HLO_LINE = re.compile(r"\s*(?:(?:ROOT )?%?[\w.-]+ = |\}$|HloModule |ENTRY |%[\w.-]+ \(|\(\w+\[|\w+\[[\d,]*\]|$)")
+#: What can go on from a message: indented and blank lines, lists of tasks, and rules.
+_GOES_ON = re.compile(
+    rb"(?!  (?:TotalSamples|Value|Accumulator|Percentiles|Rate|ValueRate):)"
+    rb"(?:\s|$|\d+$|/job:|---|===|PC: |Thread |Current thread )"
+)
+#: No event reaches across this many lines that don't go on from it, or this many of any kind.
+_QUIET, _LONGEST = 6, 400
+_MESSAGE_LINES = 12
+_LONGEST_TEXT = 2000
+
+
+class _Line(NamedTuple):
+    at: int
+    prefix: str
+    text: str
+
+
+@dataclass(frozen=True)
+class EventScanner:
+    signatures: tuple[Signature, ...] = ()
+
+    def __call__(self, stream: Stream, *, opened: bool, closed: bool) -> Scanned:
+        return _Scan(stream, self.signatures, closed).run(opened)
+
+
+class _Unfinished(Exception):
+    """The event may go on in the next chunk."""
+
+
+class _Scan:
+    def __init__(self, stream: Stream, own: tuple[Signature, ...], closed: bool) -> None:
+        self.stream, self.closed, self.matcher = stream, closed, matcher_with(own)
+        words = [word.encode() for word in (*_WORDS, *self.matcher.words)]
+        found = [lines_with(stream, words), self._logged_errors()]
+        for signature in self.matcher.wordless:
+            matches = re.finditer(signature.pattern.lstrip("^").encode(), stream.text, re.MULTILINE)
+            found.append(stream.indexes([min(match.start(), len(stream.text) - 1) for match in matches]))
+        self.triggers: list[int] = np.unique(np.concatenate(found)).tolist()
+
+    def _logged_errors(self) -> np.typing.NDArray[np.int64]:
+        """glog gives the level as a line's first letter."""
+        text, starts = np.frombuffer(self.stream.text, np.uint8), self.stream.starts[:-1]
+        at = np.flatnonzero((text[starts] == ord("E")) | (text[starts] == ord("F")))
+        return np.asarray(at[text[np.minimum(starts[at] + 1, len(text) - 1)] - ord("0") < 3])
+
+    def run(self, opened: bool) -> Scanned:
+        head = 0 if opened else self._head()
+        if head is None:
+            return Scanned(head=self.stream)
+        events: list[Event] = []
+        done = head
+        for index in self.triggers:
+            if index < done:
+                continue
+            try:
+                event, done = self._event(index)
+            except _Unfinished:
+                return Scanned(self.stream.lines(0, head), events, self.stream.lines(index))
+            events += [event] if event else []
+        return Scanned(self.stream.lines(0, head), events)
+
+    def _head(self) -> int | None:
+        """The first line that no event from before can reach."""
+        triggers, plain, since = set(self.triggers), 0, 0
+        for index in range(len(self.stream)):
+            if index in triggers:
+                plain = since = 0
+                continue
+            plain = 0 if _GOES_ON.match(split_prefix(self.stream.line(index))[1]) else plain + 1
+            if plain == _QUIET or (since := since + 1) == _LONGEST:
+                return index + 1
+        return None
+
+    def _line(self, index: int) -> _Line:
+        prefix, text = split_prefix(self.stream.line(index)[: 4 * _LONGEST_TEXT])
+        return _Line(index, prefix.decode(errors="replace"), text.decode(errors="replace").rstrip())
+
+    def _following(self, index: int) -> list[_Line]:
+        """The lines that an event which starts at this one can reach."""
+        lines, plain = [], 0
+        for at in range(index + 1, index + _LONGEST):
+            if at == len(self.stream):
+                if self.closed:
+                    break
+                raise _Unfinished
+            lines.append(line := self._line(at))
+            plain = 0 if _GOES_ON.match(line.text.encode()) else plain + 1
+            if plain == _QUIET or (_TRACEBACK in line.text and not _is_chained(lines)):
+                break
+        return lines
+
+    def _event(self, index: int) -> tuple[Event | None, int]:
+        """The event that starts at a line, if any, and the first line that is not part of it."""
+        line = self._line(index)
+        if line.text.rstrip(":").endswith(_TRACEBACK):
+            return self._traceback(line, self._following(index))
+        matched = self.matcher.match(line.text)
+        if not matched:
+            level = "fatal-line" if _FATAL.search(line.prefix) else "error-line" if _ERROR.search(line.prefix) else None
+            # A failed compile logs its whole module at error level. The line before the module stands for it.
+            return self._single(line, named(level)) if level and not _HLO_LINE.match(line.text) else None, index + 1
+        signature, found = matched
+        if signature.role == "noise" and not signature.name.startswith("ignored"):
+            return None, index + 1
+        if signature.role == "cause" and _INFO.search(line.prefix):
+            signature = replace(signature, certainty="low")
+        event = _with_groups(self._single(line, signature), found)
+        if signature.role in ("roster", "attempt", "end") or signature.kind == "nan":
+            return event, index + 1
+        return _with_details(event, line, self._following(index)), index + 1
+
+    def _single(self, line: _Line, signature: Signature) -> Event:
+        return Event(
+            int(self.stream.numbers[line.at]),
+            signature,
+            line.text.strip()[:_LONGEST_TEXT],
+            time_of(self.stream, line.at),
+        )
+
+    def _traceback(self, first: _Line, lines: list[_Line]) -> tuple[Event | None, int]:
+        """One event for a whole chain of exceptions."""
+        links: list[tuple[Event, _Line]] = []
+        at, stop = 0, first.at + 1
+        while (end := _exception_at(lines, at)) is not None:
+            message = [
+                lines[end],
+                *takewhile(partial(self._continues, lines[end]), lines[end + 1 : end + _MESSAGE_LINES]),
+            ]
+            links.append((self._exception(lines[at:end], message, lines[end + 1 :]), lines[end]))
+            stop = message[-1].at + 1
+            start = next((later for later in range(end + 1, len(lines)) if _TRACEBACK in lines[later].text), None)
+            if start is None or not _is_chained(lines[: start + 1]):
+                break
+            at = start + 1
+        if not links:
+            return replace(self._single(first, named("cut-traceback")), is_traceback=True), stop
+        # The first exception says what went wrong, unless the last is more telling.
+        told = [
+            event
+            for event, _ in links
+            if event.signature.role in ("cause", "hint", "exit") and event.signature.name != "exception"
+        ]
+        root, last = links[0][0], links[-1][0]
+        event = told[0] if told else root if "fallout" in (root.signature.role, last.signature.role) else last
+        others = tuple((each.line - event.line, each.text) for each in dict.fromkeys((root, last)) if each is not event)
+        return replace(
+            event, context=tuple(sorted(event.context + others)), time=event.time or time_of(self.stream, first.at)
+        ), stop
+
+    def _continues(self, exception: _Line, line: _Line) -> bool:
+        """Whether a line is more of an exception's message, rather than the next thing that was printed."""
+        if bool(line.prefix) != bool(exception.prefix) or _TRACEBACK in line.text or line.text.startswith(_CHAINED):
+            return False
+        matched = self.matcher.match(line.text)
+        if not matched:
+            return True
+        signature = matched[0]
+        own_line = signature.role not in ("cause", "fallout") or signature.kind in ("crash", "lost", "nan", "launch")
+        return not (own_line or signature.name in ("exception", "device-exception")) or line.text.startswith(
+            (" ", "\t")
+        )
+
+    def _exception(self, frames: list[_Line], message: list[_Line], rest: list[_Line]) -> Event:
+        matches = [(line, matched) for line in message if (matched := self.matcher.match(line.text.strip()))]
+        telling = [
+            each
+            for each in matches
+            if each[1][0].name != "exception" and each[1][0].role in ("cause", "hint", "fallout", "exit")
+        ]
+        line, signature = message[0], named("exception")
+        event = self._single(line, signature)
+        if telling:
+            line, (signature, found) = telling[0]
+            event = _with_groups(self._single(line, signature), found)
+        stack = frames_in([line.text for line in frames])
+        context = [message[0]] if line is not message[0] else []
+        if own := user_frame([frame for _, frame in reversed(stack)]):
+            context += [frames[at] for at, frame in stack if frame is own]
+        numbers = self.stream.numbers
+        placed = tuple((int(numbers[each.at]) - event.line, each.text.strip()[:_LONGEST_TEXT]) for each in context)
+        event = replace(
+            event, context=placed, stack=tuple(frame.function for _, frame in reversed(stack))[:20], is_traceback=True
+        )
+        return _with_details(event, line, [each for each in rest if each.at > line.at])
+
+
+def _is_chained(lines: list[_Line]) -> bool:
+    """Whether the last of these lines opens a traceback that goes on from the one before."""
+    return any(line.text.startswith(_CHAINED) for line in lines[-4:-1])
+
+
+def _exception_at(lines: list[_Line], start: int) -> int | None:
+    """The line that names the exception, after a traceback's frames. Pastes may have lost their indentation."""
+    for at in range(start, len(lines)):
+        text = lines[at].text
+        if _TRACEBACK in text:
+            return None
+        if not _EXCEPTION.match(text.strip()):
+            continue
+        name = text.partition(":")[0].strip()
+        if name.endswith(("Error", "Exception", "Interrupt", "Exit")) and (": " in text or not text[:1].isspace()):
+            return at
+        # A class may have any name, but so may what another thread printed just then.
+        after_frames = at > start and lines[at - 1].text[:1].isspace() and not text[:1].isspace()
+        if after_frames and bool(lines[at].prefix) == bool(lines[at - 1].prefix) and not name.islower():
+            return at
+    return None
+
+
+def _with_groups(event: Event, found: re.Match[str]) -> Event:
+    groups = found.groupdict()
+    accused = tuple(re.findall(r"[^\s,]+", groups.get("accused") or ""))
+    return replace(
+        event,
+        worker=groups.get("worker"),
+        local_rank=groups.get("local_rank"),
+        status=groups.get("status"),
+        accused=accused,
+    )
+
+
+def _with_details(event: Event, line: _Line, following: list[_Line]) -> Event:
+    texts, signature = [each.text for each in following], event.signature
+    if signature.role == "exit" and not event.status:
+        # torchrun's summary gives the status a line further down.
+        status = next(filter(None, (re.match(r"\s*exitcode\s*: (-?\d+)", text) for text in texts[:2])), None)
+        return replace(event, status=status and status[1])
+    if signature.kind == "device-oom":
+        return replace(event, allocations=allocations_in(texts))
+    if signature.role == "fallout" or signature.accuses:
+        own = [
+            each.text
+            for each in takewhile(
+                lambda each: not each.prefix or each.prefix.translate(_NO_DIGITS) == line.prefix.translate(_NO_DIGITS),
+                following,
+            )
+        ]
+        event = replace(event, accused=event.accused or accused_in([line.text, *own]))
+    return event if event.stack else replace(event, stack=stack_in(texts))
+
+
+_NO_DIGITS = str.maketrans("", "", "0123456789")

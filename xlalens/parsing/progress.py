@@ -1,0 +1,89 @@
+"""How far a worker had come, from any line that numbers a step, and where its output ends."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlalens.framing.clock import time_of
+from xlalens.framing.stream import Ints, Stream
+from xlalens.parsing.cells import cells, forms
+from xlalens.parsing.scanning import Scanned, offsets_of
+from xlalens.records.events import LAST_LINES, Ending
+
+#: `quality` ranks the kinds of line: a worker's step is read from the best kind that it printed.
+PROGRESS = np.dtype([("line", "i8"), ("epoch", "i8"), ("step", "i8"), ("quality", "i1")])
+
+_WORDS = (b"Epoch=", b"Step", b"step", b"[xla:", b"iteration ", b"Iteration ", b"%|")
+_NUMBER = rb"(?P<step>0{1,12})(?![0.]0|[a-zA-Z0])"
+#: Over a form that starts a little before the word. A bar may only be a download's, so it ranks lowest.
+_KINDS = (
+    (3, re.compile(rb"Epoch=(?P<epoch>0{1,9}) Step=" + _NUMBER)),
+    (3, re.compile(rb"(?:\[xla:0+\]\(|ted step: |/0+ Step=)" + _NUMBER)),
+    (2, re.compile(rb"(?:(?<![\w-])|al_)(?<!--)(?:[Ss]tep|[Ii]teration)['\"]?[ :=\[]{1,3} *" + _NUMBER)),
+    (1, re.compile(rb"%\|[^|]*\| *" + _NUMBER + rb"/")),
+)
+_BEFORE, _WIDTH, _BAR_WIDTH = 4, 32, 200
+_LONGEST_TEXT = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    rows: NDArray[np.void]
+
+    def shifted(self, lines: int) -> Progress:
+        rows = self.rows.copy()
+        rows["line"] += lines
+        return Progress(rows)
+
+    def around(self, lines: Ints) -> Progress:
+        """Of each quality, the rows at either end, where steps go back, and beside each of these sorted lines."""
+        kept = np.zeros(len(self.rows), bool)
+        for quality in range(1, 4):
+            own = np.flatnonzero(self.rows["quality"] == quality)
+            if len(own):
+                beside = np.append(self.rows["line"][own].searchsorted(lines), [0, len(own)])
+                back = np.flatnonzero((np.diff(self.rows["step"][own]) < 0) | (np.diff(self.rows["epoch"][own]) < 0))
+                beside = np.append(beside, back)
+                kept[own[np.clip(beside[:, None] + np.arange(-2, 3), 0, len(own) - 1)]] = True
+        return Progress(self.rows[kept])
+
+
+def scan_progress(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
+    offsets = np.array(offsets_of(stream.text, _WORDS), np.int64)
+    if not len(offsets):
+        return Scanned(records=[])
+    indexes = stream.indexes(offsets)
+    initials = np.frombuffer(stream.text, np.uint8)[offsets]
+    # `Epoch=` stands for the `Step=` after it.
+    kept = np.append(True, (initials[:-1] != ord("E")) | (indexes[1:] != indexes[:-1]))
+    offsets, indexes, widths = offsets[kept], indexes[kept], np.where(initials[kept] == ord("%"), _BAR_WIDTH, _WIDTH)
+    starts = np.maximum(offsets - _BEFORE, stream.starts[indexes])
+    rows = np.zeros(len(offsets), PROGRESS)
+    rows["line"] = stream.numbers[indexes]
+    for form, chosen, digits in forms(
+        cells(stream.text, starts, np.minimum(stream.starts[indexes + 1], offsets + widths))
+    ):
+        for quality, kind in _KINDS:
+            if found := kind.search(form):
+                rows["quality"][chosen] = quality
+                for name in kind.groupindex:
+                    rows[name][chosen] = digits(*found.span(name))
+                break
+    return Scanned(records=[Progress(rows[rows["quality"] > 0])])
+
+
+def scan_ending(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
+    written: list[int] = []
+    for index in range(len(stream) - 1, -1, -1):
+        if stream.text[stream.starts[index] : stream.starts[index + 1]].strip():
+            written.append(index)
+            if len(written) == LAST_LINES:
+                break
+    if not written:
+        return Scanned(records=[])
+    text = stream.line(written[0])[: 4 * _LONGEST_TEXT].decode(errors="replace").strip()[:_LONGEST_TEXT]
+    return Scanned(records=[Ending(text, time_of(stream, written[0]), tuple(stream.numbers[written[::-1]].tolist()))])

@@ -1,0 +1,144 @@
+"""Lays out a postmortem."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from xlalens.analysis.postmortem.result import ErrorGroup, Postmortem, WorkerState
+from xlalens.analysis.postmortem.verdict import Cause
+from xlalens.records.wording import id_ranges, listed, plural, workers_named
+from xlalens.render.document import Block, Item, Paragraph, Table, closing, shortened
+
+_MOST_ROWS = 8
+_MOST_GROUPS = 4
+
+
+def layout_postmortem(result: Postmortem) -> list[Block]:
+    blocks = list(_failure(result.cause) if result.cause else _no_failure(result))
+    quoted = {(each.file, each.line) for each in result.cause.evidence} if result.cause else set()
+    culprits = set(result.cause.workers) if result.cause else set()
+    others = [
+        group
+        for group in result.errors
+        if (group.evidence[0].file, group.evidence[0].line) not in quoted
+        and not (group.workers and culprits.issuperset(group.workers))
+    ]
+    for title, groups in (
+        ("Other errors, rarest first", others),
+        ("Fallout", result.fallout),
+        ("Errors that the job survived", result.survived),
+    ):
+        if groups:
+            more = [f"and {len(groups) - _MOST_GROUPS:,} more"] * (len(groups) > _MOST_GROUPS)
+            blocks.append(Item(title, [*map(_group, groups[:_MOST_GROUPS]), *more]))
+    if len(result.timeline) > 1:
+        rows = [
+            [
+                each.time or f"line {each.evidence.line}",
+                shortened(id_ranges(each.workers, 2), 18),
+                shortened(each.what, 38),
+            ]
+            for each in result.timeline[:_MOST_ROWS]
+        ]
+        blocks.append(
+            Table(
+                ["timeline", "workers", ""],
+                rows,
+                "lll",
+                "As logged: clocks differ, and fallout can print before its cause.",
+            )
+        )
+    if len(result.workers) > 1:
+        blocks.append(_workers(result.workers))
+    if len(result.attempts) > 1:
+        earlier = [
+            f"{number}: {each.cause.message if each.cause else 'No failure seen.'}"
+            for number, each in enumerate(result.attempts[:-1], 1)
+        ]
+        blocks.append(
+            Item(
+                f"This was attempt {len(result.attempts)}. Before it",
+                [shortened(line, 200) for line in earlier[-_MOST_GROUPS:]],
+            )
+        )
+    if result.next_command:
+        blocks.append(Item("To read the log there", code=[result.next_command]))
+    return blocks + closing([], result.problems)
+
+
+def _failure(cause: Cause) -> Iterator[Block]:
+    headline, _, quote = cause.message.partition(": ")
+    when = (f" at {cause.time}" if cause.time and quote else "") + (
+        f", after step {cause.step:,}" if cause.step is not None else ""
+    )
+    yield Paragraph(f"{headline.rstrip('.')}{when}.", "bad")
+    if quote:
+        yield Paragraph(shortened(quote, 155))
+    yield Paragraph(f"Kind: {cause.kind}. Confidence: {cause.confidence}. {' '.join(cause.reasons)}")
+    yield Paragraph(cause.advice)
+    yield Item("Evidence", evidence=cause.evidence)
+    if cause.allocations:
+        rows = [
+            [
+                each.size,
+                shortened(each.shape or "-", 26),
+                (each.padding or "-").partition(" ")[0],
+                shortened(_source(each.operator), 30),
+            ]
+            for each in cause.allocations
+        ]
+        yield Table(["largest", "shape", "padding", "from"], rows, "llrl")
+
+
+def _source(operator: str | None) -> str:
+    """The file and line of `op_name="..." source_file="..." source_line=7`, or else the op's name."""
+    fields = dict(pair.partition("=")[::2] for pair in (operator or "").replace('"', "").split())
+    if "source_file" in fields:
+        return f"{PurePath(fields['source_file']).name}:{fields.get('source_line', '?')}"
+    return fields.get("op_name", operator or "-")[-30:]
+
+
+def _no_failure(result: Postmortem) -> Iterator[Block]:
+    step = f" at step {result.last_step:,}" if result.last_step is not None else ""
+    if result.ending == "completed":
+        yield Paragraph(f"No failure seen: the job finished{step}.", "good")
+    elif result.ending == "mid-run":
+        yield Paragraph(f"The log stops mid-run{step}, with no failure seen.", "strong")
+        yield Paragraph(
+            "The job may still be running, may have ended without saying so, or was killed or hung without a word. "
+            "If it died, fetch its stderr, /tmp/tpu_logs and `dmesg -T`."
+        )
+    else:
+        yield Paragraph(f"No failure seen, but the log doesn't say that the job finished{step}.", "strong")
+    if result.last_line:
+        yield Item("It ends with", evidence=[result.last_line])
+
+
+def _group(group: ErrorGroup) -> str:
+    who = workers_named(group.workers) if 0 < len(group.workers) <= 3 else plural(len(group.workers), "worker")
+    stack = f" (in {group.stack[0]})" if group.stack and "watchdog" in group.message else ""
+    return f"{who if group.workers else plural(group.count, 'time')}: {shortened(group.message, 140)}{stack}"
+
+
+def _workers(workers: list[WorkerState]) -> Table:
+    shown, caption = workers, ""
+    if len(workers) > _MOST_ROWS:
+        alike = Counter((each.state, each.last_step) for each in workers)
+        shown = sorted(workers, key=lambda each: (each.state != "cause", alike[each.state, each.last_step]))[
+            : _MOST_GROUPS + 1
+        ]
+        rest = Counter(each.state for each in workers) - Counter(each.state for each in shown)
+        caption = (
+            f"The odd ones first. The others: {listed(f'{count:,} {state}' for state, count in rest.most_common())}."
+        )
+    columns = ["worker", "host", "state", "step"]
+    rows = [
+        [each.id, each.host or "", each.state, "-" if each.last_step is None else f"{each.last_step:,}"]
+        for each in shown
+    ]
+    if not any(row[1] for row in rows):
+        columns, rows = [columns[0], *columns[2:]], [[row[0], *row[2:]] for row in rows]
+    room = max(78 - sum(max(map(len, column)) + 2 for column in zip(columns, *rows, strict=True)), 20)
+    for row, each in zip(rows, shown, strict=True):
+        row.append(shortened(each.last_line.text, room) if each.last_line else "")
+    return Table([*columns, "last line"], rows, "l" * (len(columns) - 1) + "rl", caption)
