@@ -3,6 +3,8 @@
 import gzip
 import os
 import random
+import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -10,12 +12,19 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+POD_JOB = str(HERE / "pod_job.py")
+POD_SETTINGS = os.environ | {
+    "PJRT_DEVICE": "CPU",
+    "JAX_PLATFORMS": "cpu",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "PYTHONFAULTHANDLER": "1",
+}
 
 
 def neutral(text):
     for path, stand_in in ((sys.prefix, "/opt/venv"), (sys.base_prefix, "/opt/python"), (HERE, "/srv/job")):
         text = text.replace(str(path), stand_in)
-    return text
+    return re.sub(r"(host +: )\S+", r"\1localhost", text)
 
 
 def run(*arguments, **settings):
@@ -37,7 +46,7 @@ def run(*arguments, **settings):
 
 def save(name, text):
     path = HERE / name
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(gzip.compress(text.encode(), mtime=0) if name.endswith(".gz") else text.encode())
 
 
@@ -71,7 +80,49 @@ def graph_samples():
         save("ragged/graphs.txt.0.gz", neutral(Path(folder, "graphs.txt.0").read_text()))
 
 
-RECORDINGS = {"metrics": metric_samples, "graphs": graph_samples}
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def torchrun(fault, victim, size=3):
+    """The launcher's whole output."""
+    options = ["--nproc-per-node", str(size), "--master-addr", "127.0.0.1", "--master-port", free_port(), "--tee", "3"]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "torch.distributed.run", *options, "--log-dir", folder, POD_JOB]
+        done = subprocess.run(
+            [*command, "torch", fault, str(victim)],
+            env=POD_SETTINGS,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=300,
+            check=False,
+        )
+    return neutral(done.stdout)
+
+
+def jax_pod(fault, victim, size=3):
+    """Each worker's output."""
+    command, port = [sys.executable, POD_JOB, "jax", fault, str(victim)], free_port()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    workers = [subprocess.Popen([*command, str(n), str(size), port], env=POD_SETTINGS, **pipes) for n in range(size)]
+    try:
+        return [neutral(worker.communicate(timeout=300)[0]) for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def failure_samples():
+    save("failed/torchrun-exception.log", torchrun("exception", 2))
+    save("failed/torchrun-hang.log", torchrun("hang", 1))
+    for n, output in enumerate(jax_pod("kill", 1)):
+        save(f"failed/jax-killed/worker-{n}.log", output)
+
+
+RECORDINGS = {"metrics": metric_samples, "graphs": graph_samples, "failures": failure_samples}
 
 if __name__ == "__main__":
     for group in sys.argv[1:] or RECORDINGS:

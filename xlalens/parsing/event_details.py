@@ -11,7 +11,7 @@ _NATIVE_FRAME = re.compile(
     r"(?:PC:)?\s*@\s+0x[0-9a-f]+\s+(?:\(unknown\)\s+|\d+\s+)?(\S.*)|frame #\d+: (\S+)|\t([\w:<>~]+)"
 )
 _TASK = re.compile(r"/job:\w+/replica:\d+/task:(\d{1,6})")
-_TASK_LIST = re.compile(r"timed out task names:|tasks are unhealthy[^:]*:|absent tasks:")
+_TASK_LIST = re.compile(r"[Tt]imed out task names:|tasks are unhealthy[^:]*:|absent tasks:")
 _CULPRITS = re.compile(r"(?:Potential culprit workers|The hosts? (?:that [\w ]+|are)): *(.+)")
 _FIELDS = {"Shape": "shape", "Extra memory due to padding": "padding", "Operator": "operator"}
 _MOST_FRAMES, _MOST_ALLOCATIONS = 20, 5

@@ -20,15 +20,16 @@ from xlalens.records.events import Event, Signature
 from xlalens.records.graphs import user_frame
 
 _TRACEBACK = "Traceback (most recent call last)"
-_WORDS = (_TRACEBACK, ": E ", ": F ", "ERROR", "FATAL", "CRITICAL", "[E0", "[E1")
+_WORDS = (_TRACEBACK, ": E ", ": F ", "ERROR", "FATAL", "CRITICAL", "[E0", "[E1", "]F0", "]F1")
 _CHAINED = (
     "During handling of the above exception",
     "The above exception was the direct cause",
     "The stack trace below excludes",
 )
+_DEVICE = r"Exception in device=\w+:(\d{1,6}):"
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?:: |:?$)")
-_FATAL = re.compile(r"^\[?F\d|: F |FATAL|CRITICAL")
-_ERROR = re.compile(r"^\[?E\d|: E |ERROR")
+_FATAL = re.compile(r"(?<!\w)F\d{4} |: F |FATAL|CRITICAL")
+_ERROR = re.compile(r"(?<!\w)E\d{3,8} |: E |ERROR")
 _INFO = re.compile(r"^\[?I\d|: I |INFO|DEBUG")
 _HLO_LINE = re.compile(r"\s*(?:(?:ROOT )?%?[\w.-]+ = |\}$|HloModule |ENTRY |%[\w.-]+ \(|\(\w+\[|\w+\[[\d,]*\]|$)")
 #: What can go on from a message: indented and blank lines, lists of tasks, and rules.
@@ -89,7 +90,7 @@ class _Scan:
                 event, done = self._event(index)
             except _Unfinished:
                 return Scanned(self.stream.lines(0, head), events, self.stream.lines(index))
-            events += [event] if event else []
+            events += _unglued(event) if event else []
         return Scanned(self.stream.lines(0, head), events)
 
     def _head(self) -> int | None:
@@ -138,6 +139,8 @@ class _Scan:
         if signature.role == "cause" and _INFO.search(line.prefix):
             signature = replace(signature, certainty="low")
         event = _with_groups(self._single(line, signature), found)
+        if device := re.match(_DEVICE, line.text):
+            event = replace(event, worker=device[1])
         if signature.role in ("roster", "attempt", "end") or signature.kind == "nan":
             return event, index + 1
         return _with_details(event, line, self._following(index)), index + 1
@@ -215,6 +218,14 @@ class _Scan:
             event, context=placed, stack=tuple(frame.function for _, frame in reversed(stack))[:20], is_traceback=True
         )
         return _with_details(event, line, [each for each in rest if each.at > line.at])
+
+
+def _unglued(event: Event) -> list[Event]:
+    """xmp.spawn's processes print their messages at the same moment, and a newline can come late."""
+    parts = re.split(f"(?={_DEVICE})", event.text)[2::2]
+    if len(parts) < 2:
+        return [event]
+    return [replace(event, text=part, worker=part.split(":")[1]) for part in parts]
 
 
 def _is_chained(lines: list[_Line]) -> bool:

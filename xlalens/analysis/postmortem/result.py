@@ -173,7 +173,7 @@ def _workers(log: Log, attempt: Attempt, sorted_: Triage, cause: Cause | None) -
     }
     states |= {each.worker: "error" for each in sorted_.candidates}
     if cause:
-        states |= dict.fromkeys(cause.workers, "cause") or {None: "cause"}
+        states.update((worker, "cause") for worker in cause.workers or (None,))
     ends = {
         worker_of(origin): origin
         for origin in sorted(attempt.ended, key=lambda each: _last_line(each).line)

@@ -159,10 +159,11 @@ def _went_on(attempt: Attempt, incident: Incident) -> bool:
 
 def _demote_launchers_signals(sorted_: Triage) -> None:
     """Once one worker has failed, the launcher ends the rest, and they abort when they miss it."""
+    vague = ("sigterm", "error-line", "preemption-notice", "cut-traceback")
     others = [
         each
         for each in (*sorted_.candidates, *sorted_.fallout)
-        if each.name not in ("sigterm", "error-line", "preemption-notice")
+        if each.name not in vague and (each.worker or each.origin.worker or each.role == "fallout")
     ]
     peers_failed = [each for each in others if not each.name.startswith("launcher") and each.name != _BARE_EXIT.name]
     strong = any(

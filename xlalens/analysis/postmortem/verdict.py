@@ -19,6 +19,7 @@ _LEVELS: tuple[Confidence, ...] = ("low", "medium", "high")
 _RANKS = {
     "error-line": 1,
     "bare-exit": 1,
+    "native-stack": 2,
     "module-dump": 2,
     "cut-traceback": 2,
     "ssh-exit": 3,
@@ -53,6 +54,9 @@ def find_cause(attempt: Attempt, sorted_: Triage, hosts: Mapping[str, str | None
 
 def _rank(incident: Incident) -> int:
     signature = incident.event.signature
+    # In a log with labels, a traceback that has none is the launcher's own.
+    if incident.origin.worker is None and incident.worker is None and signature.kind == "exception":
+        return 2
     if signature.name in _RANKS:
         return _RANKS[signature.name]
     general = signature.kind in ("exception", "killed") or signature.name in ("abort", "fatal-line")
@@ -106,8 +110,11 @@ def _from_candidates(attempt: Attempt, sorted_: Triage, hosts: Mapping[str, str 
     limits: list[tuple[Confidence, str]] = []
     if signature.accuses:
         accused = [name for each in (*sorted_.candidates, *sorted_.fallout) for name in each.event.accused]
-        workers = _ids(_as_worker(name, attempt, hosts) for name in accused)
-        if not workers:
+        # Where only one worker reports what all would hear of, it is likely to be its own trouble.
+        workers = _ids(_as_worker(name, attempt, hosts) for name in accused) or workers * (
+            len(workers) == 1 < len(attempt.workers)
+        )
+        if not accused and signature.name != "time-limit":
             limits.append(("low", "The message doesn't name the worker at fault."))
     if signature.certainty != "high":
         limits.append((signature.certainty, "This message doesn't settle the cause by itself."))
@@ -219,7 +226,7 @@ def _quiet(attempt: Attempt, sorted_: Triage) -> list[str]:
 
 def _as_worker(name: str, attempt: Attempt, hosts: Mapping[str, str | None]) -> str:
     """The worker that a message means by a task's number or a host's name, or else that name itself."""
-    parts = {name, *name.split(":")}
+    parts = {name, *name.split(":"), name.partition(".")[0] if name[:1].isalpha() else name}
     return next((worker for worker in _ids(attempt.workers) if worker in parts or hosts.get(worker) in parts), name)
 
 
