@@ -11,7 +11,7 @@ demo: .venv/installed
 	@.venv/bin/xlalens report sample_logs/pod-slow-worker.log.gz
 
 test: .venv/installed-dev
-	.venv/bin/python -m pytest -q
+	.venv/bin/python -m pytest -q -n auto
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .
@@ -20,7 +20,7 @@ lint: .venv/installed-dev
 	.venv/bin/lint-imports
 
 test-live: .venv-live/installed
-	$(LIVE) -m pytest -q -o addopts= tests/live
+	$(LIVE) -m pytest -q tests/live
 
 samples: .venv-live/installed
 	$(LIVE) sample_logs/record.py

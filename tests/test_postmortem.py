@@ -121,7 +121,10 @@ def test_a_signature_in_a_source_line_is_not_the_error():
 
 
 def test_a_fatal_line_glued_to_a_progress_bar():
-    assert verdict(text(" 50%|#  | 1/2 [00:01<00:01,  1.21s/it]F0000 00:00:1716973077.466057 9 a.cc:4] no good"))[0] == "crash"
+    assert (
+        verdict(text(" 50%|#  | 1/2 [00:01<00:01,  1.21s/it]F0000 00:00:1716973077.466057 9 a.cc:4] no good"))[0]
+        == "crash"
+    )
 
 
 def test_a_nan_loss_that_stays():

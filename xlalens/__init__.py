@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from xlalens.records.common import XlalensError
 
 if TYPE_CHECKING:
-    from xlalens.api import Run, load, parse_hlo, parse_metrics
+    from xlalens.api import Run, compare, load, parse_hlo, parse_metrics
 
-__all__ = ["Run", "XlalensError", "load", "parse_hlo", "parse_metrics"]
+__all__ = ["Run", "XlalensError", "compare", "load", "parse_hlo", "parse_metrics"]
 
 
 def __getattr__(name: str) -> Any:

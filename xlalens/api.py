@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
+from xlalens.analysis.compare import Comparison, Document, checked_report, compare_reports
 from xlalens.analysis.postmortem.result import Postmortem, postmortem
 from xlalens.analysis.recompiles.result import Recompiles, recompiles
 from xlalens.analysis.report import DEFAULT_PERCENTILES, Options, Report, build_report
@@ -21,6 +22,7 @@ from xlalens.records.hlo import Module
 from xlalens.records.metrics import DEFAULT_WINDOW, MetricReport
 from xlalens.sources.decoding import HEAD
 from xlalens.sources.paths import Source
+from xlalens.sources.saved import read_saved
 
 Path = str | os.PathLike[str]
 
@@ -81,6 +83,18 @@ def load(
         jobs=jobs,
     )
     return Run(read_paths(_paths(paths), settings))
+
+
+def compare(a: Run | Report | Path, b: Run | Report | Path) -> Comparison:
+    """What changed from `a` to `b`. Each is a run, its report, or the path of a log or of a report saved as JSON."""
+
+    def document(side: Run | Report | Path) -> Document:
+        if isinstance(side, str | os.PathLike):
+            saved = read_saved(os.fspath(side))
+            return document(load(side)) if saved is None else checked_report(saved, os.fspath(side))
+        return (side.report() if isinstance(side, Run) else side).to_dict()
+
+    return compare_reports(document(a), document(b))
 
 
 def parse_metrics(text: str) -> list[MetricReport]:

@@ -8,25 +8,24 @@ from typing import Any
 
 import pandas as pd
 
+from xlalens.analysis.figures import ProcessFigures
 from xlalens.analysis.findings import find
 from xlalens.analysis.findings.finding import Finding, Pod
 from xlalens.analysis.headline import Headline, headline
 from xlalens.analysis.pace import paces
 from xlalens.analysis.results import Result, nothing_found
-from xlalens.analysis.samples import MetricSummary, Samples, from_lines, samples_after, samples_of, summarise
+from xlalens.analysis.samples import MetricSummary, from_lines, samples_of, summarise
+from xlalens.analysis.steady import Found, can_skip, figures_from_lines, remainder
 from xlalens.analysis.timeline import timelines
 from xlalens.collect.log import Log
 from xlalens.collect.segments import Segment
-from xlalens.collect.tables import table
-from xlalens.records.common import Problem, XlalensError, file_line, natural
+from xlalens.records.common import XlalensError, file_line, natural
 from xlalens.records.metrics import DEFAULT_WINDOW, HEADLINE, HOW_TO_WRITE_METRICS, STEP_TIME
-from xlalens.records.wording import listed, plural, workers_named
+from xlalens.records.wording import listed, workers_named
 
 DEFAULT_PERCENTILES = (50.0, 90.0, 95.0, 99.0)
 
 HOW_TO_LOG_JAX = "For JAX, set JAX_LOG_COMPILES=1."
-
-Found = dict[str, Samples]
 
 
 @dataclass(frozen=True)
@@ -70,6 +69,7 @@ class Report(Result):
     skipped_steps: int
     metrics: dict[str, MetricSummary]
     counters: dict[str, int]
+    processes: list[ProcessFigures]
     segments: list[SegmentReport]
     workers: list[WorkerReport]
     findings: list[Finding]
@@ -88,12 +88,12 @@ def build_report(log: Log, options: Options) -> Report:
     notes = _notes(log)
     whole = [{name: samples_of(each, name, options.window, problems) for name in each.metrics} for each in log.segments]
     pod = Pod(log, timelines(log.segments, whole), list(paces(log)))
-    found, counters = whole, table(log, "counters")
-    skipped = options.skip_steps if _can_skip(pod, options.skip_steps, problems) else 0
-    if skipped:
-        found, counters = _skip(pod, skipped, notes)
-    found = _count_servers_once(log.segments, found)
-    owned = [*zip((segment.worker for segment in log.segments), found, strict=True), *from_lines(log, skipped)]
+    skipped = options.skip_steps if can_skip(pod, options.skip_steps, problems) else 0
+    remainders, lines = [remainder(each, skipped) for each in pod.timelines], list(from_lines(log, skipped))
+    if (latest := max((each.skipped for each in remainders), default=0)) > skipped:
+        notes.append(f"There is no report at step {skipped:,}, so up to {latest:,} steps were skipped.")
+    found = _count_servers_once(log.segments, [own for each in remainders for own in each.samples])
+    owned = [*zip((segment.worker for segment in log.segments), found, strict=True), *lines]
     known = sorted({name for _, own in owned for name in own})
     if options.metrics:
         owned = [(worker, {name: each for name, each in own.items() if _asked(name, options)}) for worker, own in owned]
@@ -103,22 +103,34 @@ def build_report(log: Log, options: Options) -> Report:
     metrics = _summaries([own for _, own in owned], options)
     if options.metrics and not metrics:
         raise XlalensError(f"No metric matches {listed(options.metrics)}. The log has: {', '.join(known) or 'none'}.")
-    steps: dict[Any, int] = {pace.worker: pace.steps for pace in sorted(pod.paces, key=lambda pace: pace.steps)}
-    steps |= table(log, "segments").groupby("worker")["steps"].sum(min_count=1).dropna().to_dict()
-    worker_counters: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    by_name = counters.groupby(["worker", "counter"], as_index=False)[["value"]].sum()
-    for worker, name, value in zip(*(by_name[column].tolist() for column in by_name), strict=True):
-        worker_counters[worker][name] = value
+    processes = [*(each.figures() for each in remainders), *figures_from_lines(pod, lines, skipped)]
+    steps = (
+        pd.DataFrame(map(vars, processes), columns=["worker", "steps"])
+        .dropna()
+        .groupby("worker")["steps"]
+        .sum()
+        .astype(int)
+        .to_dict()
+    )
+    counters = pd.DataFrame(
+        [each.counters for each in remainders], [each.timeline.worker for each in remainders], dtype="Int64"
+    )
+    worker_counters = {worker: _known(row) for worker, row in counters.groupby(level=0).sum(min_count=1).iterrows()}
     return Report(
         problems=problems,
         summary=headline(pod),
         skipped_steps=skipped,
         metrics=metrics,
-        counters={str(name): int(value) for name, value in counters.groupby("counter")["value"].sum().items()},
+        counters=_known(counters.sum()),
+        processes=processes,
         segments=[_segment(segment, own, options) for segment, (_, own) in zip(log.segments, owned, strict=False)],
         workers=[
             WorkerReport(
-                worker, log.hosts.get(worker), steps.get(worker), _summaries(own, options), worker_counters[worker]
+                worker,
+                log.hosts.get(worker),
+                steps.get(worker),
+                _summaries(own, options),
+                worker_counters.get(worker, {}),
             )
             for worker, own in by_worker.items()
         ],
@@ -161,39 +173,8 @@ def _count_servers_once(segments: list[Segment], found: list[Found]) -> list[Fou
     ]
 
 
-def _can_skip(pod: Pod, steps: int, problems: list[Problem]) -> bool:
-    if not steps:
-        return False
-    in_series = [each.steps for each in pod.timelines if each.steps and len(each.progress) > 1]
-    if not pod.timelines:
-        in_series = [pace.steps for pace in pod.paces]
-    if not in_series:
-        message = "--skip-steps needs a report or a step line at each step (set XLA_METRICS_FILE), so none was skipped"
-        problems.append(Problem(pod.log.inputs[0], None, message))
-    elif steps >= max(in_series):
-        raise XlalensError(
-            f"Skipping {plural(steps, 'step')} leaves nothing: the longest process ran {max(in_series):,}."
-        )
-    return bool(in_series)
-
-
-def _skip(pod: Pod, steps: int, notes: list[str]) -> tuple[list[Found], pd.DataFrame]:
-    """Each segment's samples and counters after the first steps of its process."""
-    found: list[Found] = []
-    counted = []
-    latest = steps
-    for timeline in pod.timelines:
-        report = min(int(timeline.progress.searchsorted(steps)), len(timeline.progress) - 1)
-        latest = max(latest, int(timeline.progress[report]))
-        for segment, whole in zip(timeline.segments, timeline.samples, strict=True):
-            at = min(report, len(segment.lines) - 1)
-            found.append({name: whole[name] if at < 0 else samples_after(segment, name, at) for name in segment.tracks})
-            for name, values in segment.counts.items():
-                counted.append((segment.worker, name, int(values[-1] - (values[at] if at >= 0 else 0))))
-            report -= len(segment.lines)
-    if latest > steps:
-        notes.append(f"There is no report at step {steps:,}, so up to {latest:,} steps were skipped.")
-    return found, pd.DataFrame(counted, columns=["worker", "counter", "value"])
+def _known(counters: "pd.Series[Any]") -> dict[str, int]:
+    return {str(name): int(value) for name, value in counters.dropna().sort_index().items()}
 
 
 def _notes(log: Log) -> list[str]:

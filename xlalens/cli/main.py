@@ -8,9 +8,13 @@ from typing import Annotated
 import typer
 
 from xlalens.cli import hlo
+from xlalens.cli.check import check
+from xlalens.cli.compare import compare
+from xlalens.cli.export import export
 from xlalens.cli.lines import lines
 from xlalens.cli.postmortem import postmortem
 from xlalens.cli.recompiles import recompiles
+from xlalens.cli.record import record
 from xlalens.cli.report import report
 from xlalens.records.common import XlalensError
 
@@ -20,10 +24,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(report)
-app.command()(postmortem)
-app.command()(recompiles)
-app.command()(lines)
+for command in (report, postmortem, recompiles, lines, compare, check, export):
+    app.command()(command)
+app.command(context_settings={"allow_interspersed_args": False})(record)
 app.add_typer(hlo.app, name="hlo")
 
 

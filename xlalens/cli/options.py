@@ -21,6 +21,8 @@ Paths = Annotated[
     list[str],
     typer.Argument(metavar="PATH...", help="Log files, folders, or - for standard input.", show_default=False),
 ]
+SkipSteps = Annotated[int, typer.Option(min=0, metavar="N", help="Leave out each process's first N steps.")]
+Window = Annotated[int, typer.Option(min=1, metavar="N", help="The job's XLA_METRICS_SAMPLES.")]
 Signatures = Annotated[
     list[Path] | None, typer.Option("--signatures", metavar="FILE", help="A TOML file of your own failure signatures.")
 ]

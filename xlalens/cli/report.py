@@ -24,8 +24,8 @@ def report(
         list[str] | None, typer.Option(metavar="GLOB", help="Show these metrics instead of the headline ones.")
     ] = None,
     percentiles: Annotated[str, typer.Option(metavar="LIST", help="The percentiles to give.")] = "50,90,95,99",
-    skip_steps: Annotated[int, typer.Option(min=0, metavar="N", help="Leave out each process's first N steps.")] = 0,
-    window: Annotated[int, typer.Option(min=1, metavar="N", help="The job's XLA_METRICS_SAMPLES.")] = DEFAULT_WINDOW,
+    skip_steps: options.SkipSteps = 0,
+    window: options.Window = DEFAULT_WINDOW,
 ) -> None:
     """Compile and execute percentiles, for the pod and per worker, and what to fix.
 

@@ -151,7 +151,11 @@ TABLES = {
 }
 
 
-def table(log: Log, name: str) -> pd.DataFrame:
+def table_named(name: str) -> Table:
     if name not in TABLES:
         raise XlalensError(f"There is no table {name!r}. The tables are: {', '.join(TABLES)}.")
-    return TABLES[name].build(log)
+    return TABLES[name]
+
+
+def table(log: Log, name: str) -> pd.DataFrame:
+    return table_named(name).build(log)

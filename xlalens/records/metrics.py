@@ -15,6 +15,8 @@ GRAPH_SIZE = ("TensorsGraphSize",)
 #: Not a metric of torch_xla's: step lines that give a duration feed it.
 STEP_TIME = "StepTime"
 
+#: As budgets and comparisons call them.
+FAMILIES = {"compile": COMPILE, "execute": EXECUTE, "upload": UPLOAD, "download": DOWNLOAD, "step": (STEP_TIME,)}
 HEADLINE = COMPILE + EXECUTE + UPLOAD + DOWNLOAD
 #: Metrics that are followed through every report. The others are read from each segment's last one.
 TRACKED = HEADLINE + TRACING + GRAPH_SIZE

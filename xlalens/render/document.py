@@ -7,7 +7,7 @@ from typing import Literal
 
 from xlalens.records.common import Evidence, Problem
 from xlalens.records.secrets import masked
-from xlalens.records.wording import plural
+from xlalens.records.wording import amount, digits, plural, scale
 
 Tone = Literal["plain", "strong", "faint", "good", "bad"]
 
@@ -76,3 +76,18 @@ def shortened(text: str, width: int) -> str:
     # Masked first: the start of a secret is no longer known for one.
     text = masked(text)
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def tight(value: float, unit: str) -> str:
+    return amount(value, unit).replace(" ", "")
+
+
+def span(low: float, high: float, unit: str) -> str:
+    """One figure where two bounds agree to the digits shown, and else the range."""
+    start, end = tight(low, unit), tight(high, unit)
+    if start == end:
+        return end
+    if not low:
+        return f"<={end}"
+    size, _ = scale(high, unit)
+    return f"{digits(low / size)}-{end}" if low * 10 >= size else f"{start}-{end}"

@@ -6,8 +6,8 @@ from xlalens.analysis.findings.finding import Finding
 from xlalens.analysis.report import Report, SegmentReport, WorkerReport
 from xlalens.analysis.samples import MetricSummary, Percentile, is_sharp
 from xlalens.records.metrics import COMPILE, EXECUTE, STEP_TIME
-from xlalens.records.wording import amount, digits, duration, plural, scale, workers_named
-from xlalens.render.document import Block, Heading, Item, Paragraph, Table, Tone, closing, place
+from xlalens.records.wording import digits, duration, plural, workers_named
+from xlalens.render.document import Block, Heading, Item, Paragraph, Table, Tone, closing, place, span, tight
 
 #: More workers or segments than this are folded.
 MOST_ROWS = 8
@@ -82,21 +82,6 @@ def best(metric: MetricSummary) -> dict[str, Percentile]:
     return metric.percentiles
 
 
-def tight(value: float, unit: str) -> str:
-    return amount(value, unit).replace(" ", "")
-
-
-def bounded(percentile: Percentile, unit: str) -> str:
-    """One figure where the log pins it to the digits shown, and else the range."""
-    low, high = tight(percentile.low, unit), tight(percentile.high, unit)
-    if low == high:
-        return high
-    if not percentile.low:
-        return f"<={high}"
-    size, _ = scale(percentile.high, unit)
-    return f"{digits(percentile.low / size)}-{high}" if percentile.low * 10 >= size else f"{low}-{high}"
-
-
 def _metric_table(rows: Iterable[tuple[str, MetricSummary]], title: str, caption: str = "") -> Table:
     keys: list[str] = []
     cells, recent = [], []
@@ -105,7 +90,7 @@ def _metric_table(rows: Iterable[tuple[str, MetricSummary]], title: str, caption
         keys = list(shown) or keys
         partial = [each.samples for each in shown.values() if each.covers == "recent"]
         recent += [f"{partial[0]:,} of {metric.count:,}"] if partial else []
-        figures = [bounded(each, metric.unit) for each in shown.values()]
+        figures = [span(each.low, each.high, metric.unit) for each in shown.values()]
         cells.append([name + "*" * bool(partial), f"{metric.count:,}", tight(metric.total, metric.unit), *figures])
     captions = [caption]
     if any("-" in cell or "<" in cell for row in cells for cell in row[3:]):

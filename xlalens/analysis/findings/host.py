@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from xlalens.analysis.figures import fallback_ops
 from xlalens.analysis.findings.finding import Finding
 from xlalens.analysis.timeline import FIRST_STEPS, Timeline
 from xlalens.framing.stream import Ints
-from xlalens.records.metrics import COMPILE, DOWNLOAD, EXECUTE, FALLBACK_PREFIX, HOST_READ, TRACING, UPLOAD
+from xlalens.records.metrics import COMPILE, DOWNLOAD, EXECUTE, HOST_READ, TRACING, UPLOAD
 from xlalens.records.wording import digits, duration, listed, plural
 
 HOST_SYNC_ADVICE = (
@@ -16,17 +17,11 @@ HOST_SYNC_ADVICE = (
 _WORTHWHILE, _WORTHWHILE_PER_STEP = 1e9, 5e6
 
 
-def fallbacks(counters: dict[str, int]) -> dict[str, int]:
-    """The calls of each op that ran on the CPU, most first."""
-    ops = {name: calls for name, calls in counters.items() if name.startswith(FALLBACK_PREFIX) and name != HOST_READ}
-    return dict(sorted(ops.items(), key=lambda op: (-op[1], op[0])))
-
-
 def host_sync(process: Timeline) -> Finding | None:
     steps, unit = int(process.progress[-1]), process.progress_unit
     scalars, transfers = process.counter(HOST_READ), process.counts(DOWNLOAD)
     # A fallback fetches its arguments too, and has a finding of its own.
-    reads = scalars if fallbacks(process.counters) else np.maximum(scalars, transfers)
+    reads = scalars if fallback_ops(process.counters) else np.maximum(scalars, transfers)
     if steps < FIRST_STEPS or reads[-1] <= steps / 2 or process.eager or _in_bursts(process, reads):
         return None
     message = f"The host read from the device {plural(reads[-1], 'time')} in {plural(steps, unit)}"
@@ -46,7 +41,7 @@ def _in_bursts(process: Timeline, counts: Ints) -> bool:
 
 
 def cpu_fallback(process: Timeline) -> Finding | None:
-    ops = fallbacks(process.counters)
+    ops = fallback_ops(process.counters)
     if not ops:
         return None
     calls, steps = sum(ops.values()), int(process.progress[-1])

@@ -69,7 +69,11 @@ class Triage:
 def triage(attempt: Attempt) -> Triage:
     sorted_ = Triage()
     by_worker: defaultdict[str | None, list[Incident]] = defaultdict(list)
+    launched = any(each.role == "exit" and each.worker for each in attempt.incidents)
     for each in attempt.incidents:
+        # Where a launcher has reported on its workers, its own exit adds nothing.
+        if launched and each.name == "record-exit":
+            continue
         if each.role == "end":
             sorted_.finished.append(each)
         elif each.role == "exit" and each.event.status != "0":

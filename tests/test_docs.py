@@ -1,0 +1,58 @@
+"""The manual's commands and examples run, and it covers every command and flag."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import typer
+from helpers import ROOT, SAMPLES, cli
+
+import xlalens
+from xlalens.cli.main import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    (tmp_path / "sample_logs").symlink_to(SAMPLES)
+    for line in (line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("xlalens ")):
+        done = cli(*shlex.split(line, comments=True)[1:], cwd=tmp_path)
+        assert (done.returncode, done.stderr) == (0, ""), line
+    # The pytest page needs torch_xla, so tests/live runs it.
+    for code in blocks(page, "python") if page.name != "pytest.md" else []:
+        assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 0
+    for link in re.findall(r"\]\((?!\d)([^)#:]+)(?:#[\w-]+)?\)", page.read_text()):
+        assert (page.parent / link).exists(), link
+
+
+def commands(group, path=()):
+    for name, command in group.commands.items():
+        yield from (
+            commands(command, (*path, name)) if hasattr(command, "commands") else [(" ".join((*path, name)), command)]
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "command"), commands(typer.main.get_command(app)), ids=lambda each: each if isinstance(each, str) else ""
+)
+def test_each_command_has_an_example_and_each_flag_is_in_the_manual(name, command):
+    manual = "".join(page.read_text() for page in PAGES)
+    assert f"Example: xlalens {name} " in command.help and f"xlalens {name} " in manual
+    assert [flag for each in command.params for flag in each.opts if flag.startswith("--") and flag not in manual] == []
+
+
+def test_the_public_names():
+    assert xlalens.__all__ == ["Run", "XlalensError", "compare", "load", "parse_hlo", "parse_metrics"]
+    assert [name for name in dir(xlalens.Run) if not name.startswith("_")] == [
+        "postmortem",
+        "recompiles",
+        "report",
+        "table",
+    ]

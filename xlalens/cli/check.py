@@ -1,0 +1,64 @@
+"""`xlalens check`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xlalens.cli.options import Paths, Shared, SkipSteps, Window, split, with_shared
+from xlalens.records.common import XlalensError
+from xlalens.records.metrics import DEFAULT_WINDOW
+
+if TYPE_CHECKING:
+    from xlalens.analysis.budgets import Budget
+
+
+@with_shared
+def check(
+    shared: Shared,
+    paths: Paths,
+    budget: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=LIMIT", help="Such as compiles=5 or execute_p99=50ms.")
+    ] = None,
+    budgets: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A TOML file of budgets. Default: the nearest pyproject.toml.")
+    ] = None,
+    allow_recent: Annotated[
+        bool, typer.Option("--allow-recent", help="Let each process's last samples decide a percentile.")
+    ] = False,
+    allow_undecided: Annotated[
+        bool, typer.Option("--allow-undecided", help="Exit 0 when the log can't decide a budget.")
+    ] = False,
+    skip_steps: SkipSteps = 0,
+    window: Window = DEFAULT_WINDOW,
+) -> None:
+    """Whether a run keeps its budgets. Exits 1 if one is breached or can't be decided.
+
+    Example: xlalens check run.log --budget compiles=5 --budget execute_p99=50ms
+    """
+    from xlalens.analysis import check as analysis
+    from xlalens.cli.shell import read, show
+    from xlalens.collect.read import PERFORMANCE
+    from xlalens.render.check import layout_check
+
+    limits = _budgets(split(budget), budgets)
+    log = read(paths, shared, topics=PERFORMANCE)
+    result = analysis.check(log, limits, skip_steps, window, allow_recent, allow_undecided)
+    show(result, layout_check(result), shared, [*log.inputs, str(budgets or "pyproject.toml")])
+    if not result.passed:
+        raise typer.Exit(1)
+
+
+def _budgets(flags: tuple[str, ...], file: Path | None) -> "list[Budget]":
+    """Those of the flags replace those of the file that have the same names."""
+    from xlalens.analysis.budgets import parse_budgets
+    from xlalens.sources.settings import read_budgets
+
+    stored, place = read_budgets(file)
+    given = dict(flag.partition("=")[::2] for flag in flags)
+    budgets = {each.name: each for each in (*parse_budgets(stored, place), *parse_budgets(given))}
+    if not budgets:
+        raise XlalensError(
+            "No budget is given. Use --budget compiles=5, --budgets FILE, or [tool.xlalens.budgets] in pyproject.toml."
+        )
+    return list(budgets.values())

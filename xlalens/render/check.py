@@ -1,0 +1,32 @@
+"""Lays out budgets."""
+
+from collections.abc import Sequence
+
+from xlalens.analysis.budgets import Check, Verdict
+from xlalens.records.wording import amount, plural
+from xlalens.render.document import Block, Item, Paragraph, Table, closing, span
+
+
+def layout_check(result: Check) -> list[Block]:
+    return [*layout_verdicts(result.budgets), *closing([], result.problems)]
+
+
+def layout_verdicts(verdicts: Sequence[Verdict]) -> list[Block]:
+    counts = {status: sum(each.status == status for each in verdicts) for status in ("breached", "undecided", "kept")}
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+    rows = [
+        [
+            each.name,
+            amount(each.limit, each.unit),
+            "unknown" if each.low is None or each.high is None else span(each.low, each.high, each.unit),
+            each.status,
+        ]
+        for each in verdicts
+    ]
+    return [
+        Paragraph(
+            f"{plural(len(verdicts), 'budget')}: {summary}.", "good" if counts["kept"] == len(verdicts) else "bad"
+        ),
+        Table(["budget", "limit", "actual", "verdict"], rows, "lrrl"),
+        *(Item(each.name, each.details[:10]) for each in verdicts if each.details),
+    ]

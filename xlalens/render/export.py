@@ -1,0 +1,63 @@
+"""Writes the tables as files."""
+
+import json
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import pandas as pd
+
+from xlalens.collect.log import Log
+from xlalens.collect.tables import table
+from xlalens.records.common import XlalensError
+from xlalens.render.document import harmless
+from xlalens.render.files import make_folder, refuse_inputs, replacing, write_text
+
+#: Columns may be added within a version. None is removed, renamed or retyped.
+TABLES_VERSION = 1
+MANIFEST = "tables.json"
+
+
+def require(form: str) -> None:
+    if form == "parquet" and not find_spec("pyarrow"):
+        raise XlalensError("Parquet needs pyarrow. Install xlalens with its parquet extra: pip install '.[parquet]'.")
+
+
+def export(log: Log, names: Sequence[str], folder: Path, form: str) -> dict[Path, int]:
+    """Returns each file with its number of rows."""
+    targets = {name: folder / f"{name}.{form}" for name in names}
+    for target in (*targets.values(), folder / MANIFEST):
+        refuse_inputs(target, log.inputs)
+    make_folder(folder)
+    described, written = {}, {}
+    for name, target in targets.items():
+        frame = table(log, name)
+        with replacing(target, log.inputs) as draft:
+            if form == "parquet":
+                frame.to_parquet(draft, index=False)
+            elif form == "csv":
+                _as_text(frame).to_csv(draft, index=False)
+            else:
+                draft.write_text(frame.to_json(orient="records", lines=True, double_precision=15) if len(frame) else "")
+        columns = {str(column): str(kind) for column, kind in frame.dtypes.items()}
+        described[name], written[target] = {"file": target.name, "rows": len(frame), "columns": columns}, len(frame)
+    write_text(
+        folder / MANIFEST, [json.dumps({"version": TABLES_VERSION, "tables": described}, indent=2), "\n"], log.inputs
+    )
+    return written
+
+
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+
+    def safe(cell: str) -> str:
+        cell = harmless(cell)
+        return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+    texts: pd.DataFrame = frame.select_dtypes("string")
+    return frame.assign(
+        **{
+            name: texts[name].map({cell: safe(cell) for cell in texts[name].dropna().unique()})
+            for name in texts.columns
+        }
+    )

@@ -1,0 +1,147 @@
+"""The hooks and fixtures. This module loads with every pytest run, so it imports nothing until a test asks."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from xlalens.records.common import XlalensError
+
+if TYPE_CHECKING:
+    from xlalens.testing.logs import XlaLog
+    from xlalens.testing.meter import XlaMetrics
+    from xlalens.testing.snapshots import HloSnapshot
+
+_COMPILED = "xla_compiles"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("xlalens")
+    group.addoption(
+        "--xla-required",
+        action="store_true",
+        help="Fail tests that need torch_xla if it is missing, rather than skip them.",
+    )
+    group.addoption("--xla-keep-cache", action="store_true", help="Let measured tests use what earlier ones compiled.")
+    group.addoption("--xla-top", type=int, default=0, metavar="N", help="List the N tests that compiled most.")
+    group.addoption("--xla-update-snapshots", action="store_true", help="Store the graphs that hlo_snapshot is given.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "xla_budget(**limits): fail if torch_xla goes over these, as in compiles=2.")
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    names = getattr(item, "fixturenames", None)
+    if names is not None and "xla_metrics" not in names and item.get_closest_marker("xla_budget"):
+        # The cases of a parametrized test share one list, and only some may have the marker.
+        item.fixturenames = [*names, "xla_metrics"]  # type: ignore[attr-defined]
+
+
+def _budgets(item: pytest.Item) -> dict[str, Any]:
+    """The test's own marker overrides its class's and its module's."""
+    markers = list(item.iter_markers("xla_budget"))
+    if any(marker.args or not marker.kwargs for marker in markers):
+        raise XlalensError("xla_budget takes its limits by name, as in xla_budget(compiles=2).")
+    return {name: limit for marker in reversed(markers) for name, limit in marker.kwargs.items()}
+
+
+@pytest.fixture
+def xla_metrics(request: pytest.FixtureRequest) -> Iterator[XlaMetrics]:
+    """What real torch_xla does during this test, or within `with xla_metrics as block:`."""
+    from xlalens.analysis.budgets import parse_budgets
+
+    # A mistyped budget is an error even where the test would be skipped.
+    try:
+        parse_budgets({name: limit for name, limit in _budgets(request.node).items() if name != "allow_recent"})
+    except XlalensError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    try:
+        __import__("torch_xla")
+    except ImportError as error:
+        reason = f"xla_metrics needs torch_xla, which can't be imported: {error}"
+        if request.config.getoption("xla_required"):
+            raise pytest.fail.Exception(reason, pytrace=False) from None
+        pytest.skip(reason)
+    from xlalens.testing.meter import measuring
+
+    with measuring() as meter:
+        yield meter
+
+
+@pytest.fixture
+def xla_log(request: pytest.FixtureRequest) -> XlaLog:
+    """Loads files, text or the test's captured output as a Run."""
+    from xlalens.testing.logs import XlaLog
+
+    return XlaLog(request.getfixturevalue("capsys" if "capsys" in request.fixturenames else "capfd").readouterr)
+
+
+@pytest.fixture
+def hlo_snapshot(request: pytest.FixtureRequest) -> HloSnapshot:
+    """Compares a graph with the one stored for this test, by structure."""
+    from xlalens.testing.snapshots import HloSnapshot
+
+    folder, test = request.path.parent / "__snapshots__" / request.path.stem, request.node.nodeid.partition("::")[2]
+    return HloSnapshot(folder, test.replace("::", "."), request.config.getoption("xla_update_snapshots"))
+
+
+def _meter(item: pytest.Item) -> Any:
+    return getattr(item, "funcargs", {}).get("xla_metrics")
+
+
+@pytest.hookimpl(hookwrapper=True, specname="pytest_runtest_call")
+def pytest_around_call(item: pytest.Item) -> Iterator[None]:
+    """Measures the test's body, and not what its other fixtures did."""
+    top = item.config.getoption("xla_top")
+    with ExitStack() as stack:
+        if meter := _meter(item):
+            from xlalens.testing.meter import isolated
+
+            stack.enter_context(isolated(item.config.getoption("xla_keep_cache")))
+            meter.reset()
+        before = _compiled() if top else (0, 0)
+        yield
+    after = _compiled() if top else (0, 0)
+    # A count that fell was cleared by the test. Properties travel back from pytest-xdist's workers.
+    count, time = after if after[0] < before[0] else (after[0] - before[0], after[1] - before[1])
+    if count:
+        item.user_properties.append((_COMPILED, [count, time]))
+
+
+@pytest.hookimpl(trylast=True, specname="pytest_runtest_call")
+def pytest_after_call(item: pytest.Item) -> None:
+    """It is only reached if the test passed."""
+    if (meter := _meter(item)) and (budgets := _budgets(item)):
+        meter.check(**budgets)
+
+
+def _compiled() -> tuple[int, int]:
+    xla = getattr(sys.modules.get("torch_xla"), "_XLAC", None)
+    found = [data for name in ("CompileTime", "EagerOpCompileTime") if xla and (data := xla._xla_metric_data(name))]
+    return sum(data[0] for data in found), round(sum(data[1] for data in found))
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if not (top := config.getoption("xla_top")):
+        return
+    from xlalens.records.wording import duration, plural
+
+    reports = [
+        each for group in terminalreporter.stats.values() for each in group if getattr(each, "when", "") == "call"
+    ]
+    rows = [
+        (*value, each.nodeid)
+        for each in reports
+        for name, value in getattr(each, "user_properties", ())
+        if name == _COMPILED
+    ]
+    terminalreporter.section("tests that compiled most")
+    for count, time, test in sorted(rows, reverse=True)[:top]:
+        terminalreporter.line(f"{plural(count, 'compile'):>13} {duration(time):>9}  {test}")
+    if not rows:
+        terminalreporter.line("No test compiled anything with torch_xla.")
