@@ -39,7 +39,7 @@ def test_a_job_with_nothing_to_report_keeps_its_status(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_signals_are_forwarded(tmp_path, number):
-    code = f"import signal, sys, time; signal.signal({int(number)}, lambda *_: sys.exit(42)); print('ready'); time.sleep(60)"
+    code = f"import signal, sys, time; signal.signal({int(number)}, lambda *_: sys.exit(42)); print('ready'); [time.sleep(0.1) for _ in range(900)]"
     command = [sys.executable, "-m", "xlalens", "record", "--to", tmp_path, "--", sys.executable, "-c", code]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True) as process:
         assert process.stdout.readline() == b"ready\n"

@@ -1,19 +1,14 @@
 """Picks lines out of a log."""
 
-import shutil
-import sys
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from xlalens.analysis.results import Result
 from xlalens.collect.lines import Line, around, between, read_lines
 from xlalens.collect.log import Log
-from xlalens.collect.read import FAILURES, Settings, read_sources
+from xlalens.collect.read import FAILURES, Settings, read_paths
 from xlalens.framing.clock import Moment, moment
-from xlalens.records.common import Problem, XlalensError
-from xlalens.sources.paths import STDIN, Source, find_sources
+from xlalens.records.common import XlalensError
 
 #: How far from a place one worker's lines are looked for, as a multiple of the context.
 _REACH = 5000
@@ -35,26 +30,21 @@ class Lines(Result):
     lines: list[Line]
 
 
-@contextmanager
-def select_lines(query: Query, settings: Settings) -> Iterator[tuple[Log, Iterator[Line]]]:
-    """Reads the log once to learn who wrote what, and yields it with the lines, which are read as they are taken."""
+def select_lines(query: Query, settings: Settings) -> tuple[Log, Iterator[Line]]:
+    """Reads the log once to learn who wrote what. Returns it with the lines, which are read as they are taken."""
     since, until = _moment("--since", query.since, 0), _moment("--until", query.until, 59)
-    problems: list[Problem] = []
-    with ExitStack() as stack:
-        sources = [_rereadable(each, stack) for each in find_sources([path for path, _ in query.places], problems)]
-        log = read_sources(sources, replace(settings, topics=FAILURES), problems).only(query.workers, query.segment)
-        yield log, _lines(query, settings, sources, log, since, until)
+    log = read_paths([path for path, _ in query.places], replace(settings, topics=FAILURES, reread=True))
+    log = log.only(query.workers, query.segment)
+    return log, _lines(query, log, since, until)
 
 
-def _lines(
-    query: Query, settings: Settings, sources: list[Source], log: Log, since: Moment | None, until: Moment | None
-) -> Iterator[Line]:
+def _lines(query: Query, log: Log, since: Moment | None, until: Moment | None) -> Iterator[Line]:
     count = 0
-    for source in sources:
+    for source in log.sources:
         for number in [number for path, number in query.places if path == source.name] or [None]:
             reach = (query.context + 1) * (_REACH if query.workers else 100)
-            near = None if number is None else range(max(number - reach, 0), number + reach)
-            found = read_lines(source, log, settings.prefix, bool(query.workers), near)
+            near = [] if number is None else [range(number - reach, number + reach)]
+            found = read_lines(source, log, bool(query.workers), near)
             found = found if number is None else around(found, number, query.context)
             found = between(found, since, until) if since or until else found
             for line in found if query.segment is None else _within_segments(found, log):
@@ -83,13 +73,3 @@ def _moment(flag: str, text: str | None, seconds: int) -> Moment | None:
     if text and not found:
         raise XlalensError(f"{flag} takes a time such as 14:01, 14:01:30 or '2025-03-09 14:01:30', not {text!r}.")
     return found._replace(seconds=found.seconds + seconds) if found and text and text.count(":") == 1 else found
-
-
-def _rereadable(source: Source, stack: ExitStack) -> Source:
-    """A pipe can be read only once, so it is copied to a temporary file."""
-    if source.size is not None:
-        return source
-    copy = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(sys.stdin.buffer if source.name == STDIN else stack.enter_context(open(source.name, "rb")), copy)  # noqa: SIM115
-    copy.flush()
-    return replace(source, size=copy.tell(), copy=copy.name)

@@ -48,10 +48,15 @@ class Pace:
         return np.where((np.diff(rows["epoch"], prepend=-2) == 0) & (strides > 0), strides, 0)
 
     @property
+    def progress(self) -> Ints:
+        """Each row's step, counted on across epochs and restarts."""
+        repeated = np.diff(self.rows["step"], prepend=-1) == 0
+        return np.asarray((self.strides + ((self.strides == 0) & ~repeated)).cumsum() + self.rows["step"][0] - 1)
+
+    @cached_property
     def steps(self) -> int:
         """From the first line to the last, in each epoch."""
-        repeated = np.diff(self.rows["step"], prepend=-1) == 0
-        return int(self.strides.sum() + ((self.strides == 0) & ~repeated).sum())
+        return int(self.progress[-1] - self.rows["step"][0] + 1)
 
     @cached_property
     def steady(self) -> tuple[Ints, Floats, Floats]:

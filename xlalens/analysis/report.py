@@ -19,7 +19,7 @@ from xlalens.analysis.steady import Found, can_skip, figures_from_lines, remaind
 from xlalens.analysis.timeline import timelines
 from xlalens.collect.log import Log
 from xlalens.collect.segments import Segment
-from xlalens.records.common import XlalensError, file_line, natural
+from xlalens.records.common import Problem, XlalensError, file_line, natural
 from xlalens.records.metrics import DEFAULT_WINDOW, HEADLINE, HOW_TO_WRITE_METRICS, STEP_TIME
 from xlalens.records.wording import listed, workers_named
 
@@ -77,6 +77,13 @@ class Report(Result):
     notes: list[str]
     #: The metrics that the text shows.
     shown: list[str] = field(repr=False)
+    #: What charts are drawn from.
+    pod: Pod = field(repr=False, compare=False)
+
+
+def pod_of(log: Log, window: int, problems: list[Problem]) -> Pod:
+    samples = [{name: samples_of(each, name, window, problems) for name in each.metrics} for each in log.segments]
+    return Pod(log, timelines(log.segments, samples), list(paces(log)))
 
 
 def build_report(log: Log, options: Options) -> Report:
@@ -86,8 +93,7 @@ def build_report(log: Log, options: Options) -> Report:
         )
     problems = list(log.problems)
     notes = _notes(log)
-    whole = [{name: samples_of(each, name, options.window, problems) for name in each.metrics} for each in log.segments]
-    pod = Pod(log, timelines(log.segments, whole), list(paces(log)))
+    pod = pod_of(log, options.window, problems)
     skipped = options.skip_steps if can_skip(pod, options.skip_steps, problems) else 0
     remainders, lines = [remainder(each, skipped) for each in pod.timelines], list(from_lines(log, skipped))
     if (latest := max((each.skipped for each in remainders), default=0)) > skipped:
@@ -136,6 +142,7 @@ def build_report(log: Log, options: Options) -> Report:
         ],
         findings=find(pod),
         notes=notes,
+        pod=pod,
         shown=list(metrics)
         if options.metrics
         else [name for name in (*HEADLINE, STEP_TIME) if name in metrics] or list(metrics),

@@ -39,6 +39,14 @@ class MetricSummary:
     #: The same over each process's last samples, where that is a part of what `percentiles` covers.
     recent: dict[str, Percentile] | None = None
 
+    def sharpest(self) -> dict[str, Percentile]:
+        """The percentiles of all samples, unless the recent ones are known much better."""
+        every, recent = (
+            sum(is_sharp(each.low, each.high) for each in found.values())
+            for found in (self.percentiles, self.recent or {})
+        )
+        return self.recent if self.recent and recent > 1.2 * every else self.percentiles
+
 
 @dataclass(frozen=True, slots=True)
 class Samples:

@@ -44,7 +44,7 @@ def check(
     limits = _budgets(split(budget), budgets)
     log = read(paths, shared, topics=PERFORMANCE)
     result = analysis.check(log, limits, skip_steps, window, allow_recent, allow_undecided)
-    show(result, layout_check(result), shared, [*log.inputs, str(budgets or "pyproject.toml")])
+    show(result, layout_check(result), shared, log, other_inputs=[str(budgets or "pyproject.toml")])
     if not result.passed:
         raise typer.Exit(1)
 

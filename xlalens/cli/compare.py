@@ -27,6 +27,7 @@ def compare(
     """
     from xlalens.analysis.compare import checked_report, compare_reports
     from xlalens.analysis.report import Options, build_report
+    from xlalens.analysis.result_charts import comparison_charts
     from xlalens.cli.shell import read, show
     from xlalens.collect.read import PERFORMANCE
     from xlalens.render.compare import layout_compare
@@ -49,7 +50,7 @@ def compare(
         return build_report(log, Options(skip_steps=skip_steps or skipped, window=window)).to_dict()
 
     result = compare_reports(side(base), side(new))
-    show(result, layout_compare(result, limit), shared, inputs)
+    show(result, layout_compare(result, limit), shared, None, lambda: comparison_charts(result), inputs)
     if limit is not None and result.regressions(limit):
         raise typer.Exit(1)
 

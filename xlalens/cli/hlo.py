@@ -28,7 +28,7 @@ def stats(shared: Shared, paths: Paths) -> None:
 
     log = read(paths, shared, topics=_TOPICS)
     result = hlo_stats(log)
-    show(result, layout_stats(result), shared, log.inputs)
+    show(result, layout_stats(result), shared, log)
 
 
 @app.command()
@@ -55,7 +55,7 @@ def diff(
     old = read([before], shared, topics=_TOPICS)
     new = old if after == before else read([after], shared, topics=_TOPICS)
     result = hlo_diff(old, new, (int(picks[1]), int(picks[2])) if picks else (None, None))
-    show(result, layout_diff(result), shared, old.inputs + new.inputs)
+    show(result, layout_diff(result), shared, None, other_inputs=old.inputs + new.inputs)
 
 
 @app.command()
@@ -79,4 +79,4 @@ def extract(
     make_folder(to)
     for module in result.modules:
         write_text(Path(module.path), [module.text], log.inputs)
-    show(result, layout_extract(result), shared, log.inputs)
+    show(result, layout_extract(result), shared, log)

@@ -32,13 +32,13 @@ def lines(
 
     places = [_place(path) for path in paths]
     query = Query(places, split(shared.worker), shared.segment, since, until, context)
-    with select_lines(query, settings_for(shared)) as (log, found):
-        if shared.form is Format.text:
-            emit(line_texts(found, log), shared.output, log.inputs)
-            warn(log.problems, shared.strict)
-        else:
-            result = Lines(log.problems, list(found))
-            show(result, layout_lines(result, log), shared, log.inputs)
+    log, found = select_lines(query, settings_for(shared))
+    if shared.form is Format.text:
+        emit(line_texts(found, log), shared.output, log.inputs)
+        warn(log.problems, shared.strict)
+    else:
+        result = Lines(log.problems, list(found))
+        show(result, layout_lines(result, log), shared, log)
 
 
 def _place(path: str) -> tuple[str, int | None]:

@@ -12,6 +12,7 @@ from xlalens.cli.check import check
 from xlalens.cli.compare import compare
 from xlalens.cli.export import export
 from xlalens.cli.lines import lines
+from xlalens.cli.plot import plot
 from xlalens.cli.postmortem import postmortem
 from xlalens.cli.recompiles import recompiles
 from xlalens.cli.record import record
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (report, postmortem, recompiles, lines, compare, check, export):
+for command in (report, postmortem, recompiles, lines, compare, check, plot, export):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(record)
 app.add_typer(hlo.app, name="hlo")

@@ -1,6 +1,6 @@
 """`xlalens postmortem`."""
 
-from xlalens.cli.options import Paths, Shared, Signatures, with_shared
+from xlalens.cli.options import Format, Paths, Shared, Signatures, with_shared
 
 
 @with_shared
@@ -10,6 +10,7 @@ def postmortem(shared: Shared, paths: Paths, signatures: Signatures = None) -> N
     Example: xlalens postmortem logs/
     """
     from xlalens.analysis.postmortem import result
+    from xlalens.analysis.result_charts import failure_charts
     from xlalens.cli.shell import read, show
     from xlalens.collect.read import FAILURES
     from xlalens.parsing.signatures import read_signatures
@@ -18,4 +19,11 @@ def postmortem(shared: Shared, paths: Paths, signatures: Signatures = None) -> N
     own = [str(path) for path in signatures or ()]
     log = read(paths, shared, topics=FAILURES, signatures=read_signatures(own))
     found = result.postmortem(log, shared.prefix)
-    show(found, layout_postmortem(found), shared, [*log.inputs, *own])
+    show(
+        found,
+        layout_postmortem(found, shared.form is Format.html),
+        shared,
+        log,
+        lambda: failure_charts(log, found),
+        own,
+    )

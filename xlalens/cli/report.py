@@ -1,13 +1,16 @@
 """`xlalens report`."""
 
 from enum import Enum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from xlalens.cli import options
 from xlalens.records.common import XlalensError
 from xlalens.records.metrics import DEFAULT_WINDOW
+
+if TYPE_CHECKING:
+    from xlalens.collect.log import Log
 
 
 class By(str, Enum):
@@ -24,6 +27,9 @@ def report(
         list[str] | None, typer.Option(metavar="GLOB", help="Show these metrics instead of the headline ones.")
     ] = None,
     percentiles: Annotated[str, typer.Option(metavar="LIST", help="The percentiles to give.")] = "50,90,95,99",
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Watch the log grow. Ctrl-C prints the final report.")
+    ] = False,
     skip_steps: options.SkipSteps = 0,
     window: options.Window = DEFAULT_WINDOW,
 ) -> None:
@@ -31,15 +37,29 @@ def report(
 
     Example: xlalens report run.log --skip-steps 10
     """
+    from xlalens.analysis.charts import overview
     from xlalens.analysis.report import Options, build_report
-    from xlalens.cli.shell import read, show
+    from xlalens.cli.shell import read, settings_for, show
     from xlalens.collect.read import PERFORMANCE
     from xlalens.render.report import layout_report
 
     asked = Options(_percents(percentiles), options.split(metric), skip_steps, window)
-    log = read(paths, shared, topics=PERFORMANCE, metrics=options.split(metric))
+    if follow:
+        from xlalens.cli import live
+        from xlalens.collect.follow import Follower
+
+        def chosen(log: "Log") -> "Log":
+            return log.only(options.split(shared.worker), shared.segment)
+
+        follower = Follower(paths, settings_for(shared, topics=PERFORMANCE, metrics=options.split(metric)))
+        log = chosen(
+            live.follow(follower, lambda log: build_report(chosen(log), asked), shared.form is options.Format.text)
+        )
+    else:
+        log = read(paths, shared, topics=PERFORMANCE, metrics=options.split(metric))
     result = build_report(log, asked)
-    show(result, layout_report(result, by is By.worker), shared, log.inputs)
+    every_worker = by is By.worker or (shared.form is options.Format.html and len(result.workers) > 1)
+    show(result, layout_report(result, every_worker), shared, log, lambda: overview(result.pod))
 
 
 def _percents(text: str) -> list[float]:

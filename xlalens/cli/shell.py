@@ -14,11 +14,13 @@ import typer
 
 from xlalens.analysis.results import Result
 from xlalens.cli.options import Format, Reading, Shared, split
+from xlalens.collect.lines import surroundings
 from xlalens.collect.log import Log
 from xlalens.collect.read import Settings, read_paths
 from xlalens.framing.launchers import custom_launcher
+from xlalens.records.charts import Chart
 from xlalens.records.common import Problem
-from xlalens.render.document import Block, closing
+from xlalens.render.document import Block, Item, closing
 from xlalens.render.files import write_text
 from xlalens.render.markdown import to_markdown
 from xlalens.render.text import WIDTH, to_text
@@ -28,7 +30,10 @@ _PATIENCE = 0.5
 
 
 def settings_for(flags: Reading, **settings: Any) -> Settings:
-    return Settings(jobs=flags.jobs, prefix=custom_launcher(flags.prefix) if flags.prefix else None, **settings)
+    is_page = isinstance(flags, Shared) and flags.form is Format.html
+    return Settings(
+        jobs=flags.jobs, reread=is_page, prefix=custom_launcher(flags.prefix) if flags.prefix else None, **settings
+    )
 
 
 def read(paths: Sequence[str], flags: Reading, **settings: Any) -> Log:
@@ -71,15 +76,29 @@ def terminal_text(blocks: Sequence[Block]) -> str:
     return to_text(blocks, width, colour=not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb")
 
 
-def show(result: Result, blocks: Sequence[Block], flags: Shared, inputs: Sequence[str]) -> None:
+def show(
+    result: Result,
+    blocks: Sequence[Block],
+    flags: Shared,
+    log: Log | None,
+    charts: Callable[[], Sequence[Chart]] = tuple,
+    other_inputs: Sequence[str] = (),
+) -> None:
+    """`charts` is only called for a page."""
     form, output = flags.form, flags.output
     if form is Format.json:
         text = json.dumps(result.to_dict(), indent=2) + "\n"
+    elif form is Format.html:
+        from xlalens.render.html import to_html
+
+        evidence = [each for block in blocks if isinstance(block, Item) for each in block.evidence]
+        title = f"xlalens: {log.name if log else ' and '.join(other_inputs[:2])}"
+        text = to_html(title, blocks, charts(), surroundings(log, evidence) if log else {})
     elif form is Format.markdown:
         text = to_markdown(blocks)
     else:
         text = to_text(blocks) if output else terminal_text(blocks)
-    emit([text], output, inputs)
+    emit([text], output, [*(log.inputs if log else ()), *other_inputs])
     if flags.strict and result.problems:
         raise typer.Exit(1)
 

@@ -8,8 +8,10 @@ from fnmatch import fnmatchcase
 
 from xlalens.collect.origin import Origin
 from xlalens.collect.segments import Segment
+from xlalens.framing.launchers import Launcher
 from xlalens.records.common import Problem, XlalensError
 from xlalens.records.wording import id_ranges, listed
+from xlalens.sources.paths import Source
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,9 @@ class Log:
     #: The paths as they were given, and the files that they led to.
     files: list[str]
     inputs: list[str]
+    #: What it takes to read lines again.
+    sources: list[Source]
+    prefix: Launcher | None
     origins: list[Origin]
     #: Each worker's host, in the natural order of the ids.
     hosts: dict[str, str | None]

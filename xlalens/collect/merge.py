@@ -41,6 +41,11 @@ class FileMerger:
         self._tails.clear()
         self._trim_damage()
 
+    def rename(self, file: str) -> None:
+        self.file = file
+        for origin in self.origins.values():
+            origin.file = file
+
     def _join(self, label: Label, topic: str, scanned: Scanned) -> None:
         seam = self._tails.get((label, topic), EMPTY) + scanned.head.shifted(self._lines)
         if scanned.records is None:

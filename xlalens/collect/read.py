@@ -16,6 +16,7 @@ from xlalens.parsing.debug import scan_debug
 from xlalens.parsing.events import EventScanner
 from xlalens.parsing.graph_scan import scan_graphs
 from xlalens.parsing.jax import scan_jax
+from xlalens.parsing.landmarks import Follows
 from xlalens.parsing.metric_scan import MetricScanner
 from xlalens.parsing.progress import scan_ending, scan_progress
 from xlalens.parsing.scanning import Scanner
@@ -24,7 +25,7 @@ from xlalens.parsing.xla_dist import scan_launches
 from xlalens.records.common import Problem, natural
 from xlalens.records.events import Signature
 from xlalens.sources.chunks import CHUNK_SIZE, Reader
-from xlalens.sources.paths import Source, find_sources
+from xlalens.sources.paths import Source, find_sources, rereadable
 
 #: What each kind of question needs read.
 PERFORMANCE = ("metrics", "launches", "graphs", "debug", "jax", "steps")
@@ -40,6 +41,8 @@ class Settings:
     #: The user's own, which are tried before the catalogue.
     signatures: tuple[Signature, ...] = ()
     #: None of the rest changes the result.
+    #: Whether lines will be fetched again, for which a pipe has to be copied.
+    reread: bool = False
     jobs: int | None = None
     chunk_size: int = CHUNK_SIZE
     pool_from: int = POOL_FROM
@@ -49,7 +52,7 @@ class Settings:
     def scanners(self) -> dict[str, Scanner]:
         """Every format that is looked for. A new one is an entry here, and a place for its records in `Origin`."""
         scanners: dict[str, Scanner] = {
-            "metrics": MetricScanner(self.metrics),
+            "metrics": MetricScanner(Follows(self.metrics)),
             "launches": scan_launches,
             "graphs": scan_graphs,
             "debug": scan_debug,
@@ -64,11 +67,17 @@ class Settings:
 
 def read_paths(paths: Sequence[str], settings: Settings) -> Log:
     problems: list[Problem] = []
-    log = read_sources(find_sources(paths, problems), settings, problems)
+    sources = find_sources(paths, problems)
+    log = read_sources([rereadable(each) for each in sources] if settings.reread else sources, settings, problems)
     return replace(log, files=list(paths))
 
 
 def read_sources(sources: Sequence[Source], settings: Settings, problems: Sequence[Problem] = ()) -> Log:
+    found = list(problems)
+    return assemble(merge_sources(sources, settings, found), found, sources, settings)
+
+
+def merge_sources(sources: Sequence[Source], settings: Settings, problems: list[Problem]) -> list[FileMerger]:
     scanners = settings.scanners()
     readers = [Reader(source, settings.chunk_size) for source in sources]
     mergers = [FileMerger(source.name, scanners) for source in sources]
@@ -83,7 +92,8 @@ def read_sources(sources: Sequence[Source], settings: Settings, problems: Sequen
             settings.progress(position, total)
     if mergers:
         mergers[current].finish()
-    return assemble(mergers, [*problems, *(problem for reader in readers for problem in reader.problems)])
+    problems += (problem for reader in readers for problem in reader.problems)
+    return mergers
 
 
 def _tasks(
@@ -98,7 +108,9 @@ def _tasks(
         done += reader.source.size or reader.position
 
 
-def assemble(mergers: Sequence[FileMerger], problems: list[Problem]) -> Log:
+def assemble(
+    mergers: Sequence[FileMerger], problems: list[Problem], sources: Sequence[Source], settings: Settings
+) -> Log:
     """Settles workers and segments, once every file is merged."""
     origins = [origin for merger in mergers for origin in merger.origins.values()]
     for merger in mergers:
@@ -115,6 +127,8 @@ def assemble(mergers: Sequence[FileMerger], problems: list[Problem]) -> Log:
     return Log(
         files=[merger.file for merger in mergers],
         inputs=[merger.file for merger in mergers],
+        sources=list(sources),
+        prefix=settings.prefix,
         origins=origins,
         hosts=_hosts(origins),
         segments=sorted(segments, key=lambda segment: natural(segment.worker)),

@@ -121,7 +121,7 @@ def read_label(prefix: bytes, known: tuple[Launcher, ...]) -> tuple[Label, bytes
     ):
         launcher, found = matched
         fields = {name: text.decode(errors="replace").strip() for name, text in found.groupdict(b"").items()}
-        label = _within(label, launcher.name, fields)
+        label, known = _within(label, launcher.name, fields), tuple(each for each in known if each.name != CUSTOM)
         at, time = found.end(), time or found.groupdict().get("time")
     return label, time
 

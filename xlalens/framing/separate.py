@@ -33,8 +33,11 @@ def separate(
 @cache
 def _prefix(known: tuple[Launcher, ...]) -> str:
     """Two groups: the time, if any, and the labels."""
-    labels = "|".join(_GROUP.sub(lambda found: found[1] or "(?:", launcher.prefix) for launcher in known)
-    return f"{_QUOTE}(?:({STAMP}) )?((?:{labels}){{1,4}})"
+    plain = {each.name: _GROUP.sub(lambda found: found[1] or "(?:", each.prefix) for each in known}
+    custom = plain.pop(CUSTOM, None)
+    nested = f"(?:{'|'.join(plain.values())})"
+    labels = f"{custom}{nested}{{0,3}}|{nested}{{1,4}}" if custom else f"{nested}{{1,4}}"
+    return f"{_QUOTE}(?:({STAMP}) )?({labels})"
 
 
 def _may_have_labels(whole: Stream, known: tuple[Launcher, ...]) -> bool:
@@ -48,7 +51,11 @@ def _may_have_labels(whole: Stream, known: tuple[Launcher, ...]) -> bool:
 
 def _by_label(whole: Stream, known: tuple[Launcher, ...]) -> dict[Label, Stream]:
     # Every line matches, so the pieces go: nothing, time, prefix, text, nothing, ...
-    pieces = re.compile(f"(?:{_prefix(known)})?(.*\n|.+)".encode(), re.MULTILINE).split(whole.text)
+    split = re.compile(f"(?:{_prefix(known)})?(.*\n|.+)".encode(), re.MULTILINE).split
+    pieces = split(whole.text)
+    if len(pieces) // 4 != len(whole):
+        # A user's prefix ran on past the end of a line.
+        pieces = [piece for index in range(len(whole)) for piece in split(whole.lines(index, index + 1).text)[:4]]
     stamps, prefixes, texts = (np.array(pieces[start::4], object) for start in (1, 2, 3))
     ids: defaultdict[bytes | None, int] = defaultdict(count().__next__)
     by_prefix = np.fromiter(map(ids.__getitem__, prefixes), np.int32, len(prefixes))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -27,6 +28,20 @@ _OPENING = r"(?:(<METRIC>)|<COUNTER>) (<NAME>)\n"
 _NUMBER = r"(?:  <SAMPLES> |  <VALUE> |<STEP_OPEN>)(<INT>)\]?\n"
 _TOTAL = r"  <TOTAL> (<AMOUNT>)(?:\n|(?<!\d))"
 _FOLLOWED_COUNTERS = (STEPS, CACHE_HITS, FALLBACK_PREFIX)
+
+
+@dataclass(frozen=True)
+class Follows:
+    """The names that are read from every report: the usual ones, and those that these globs match."""
+
+    globs: tuple[str, ...] = ()
+
+    def metric(self, name: str) -> bool:
+        # An XRT server's metrics say nothing of the process that printed them.
+        return name in TRACKED or (not name.startswith("Xrt") and any(fnmatchcase(name, glob) for glob in self.globs))
+
+    def counter(self, name: str) -> bool:
+        return name in ("", STEPS, CACHE_HITS) or name.startswith(FALLBACK_PREFIX) or self.metric(name)
 
 
 class Kind(NamedTuple):
@@ -50,7 +65,7 @@ class Landmarks:
 
 
 def find_landmarks(
-    stream: Stream, opened: bool, closed: bool, follows: Callable[[str], bool]
+    stream: Stream, opened: bool, closed: bool, follows: Follows
 ) -> tuple[Stream, Landmarks, list[tuple[int, str]]]:
     """The stream, tidied if it had to be, its landmarks, and the index of each damaged line with a message."""
     marks, clean = _search(stream, opened, closed, follows)
@@ -72,7 +87,7 @@ _NO_INTS = np.empty(0, np.int64)
 _NONE = Landmarks([], _NO_INTS, _NO_INTS, _NO_INTS, _NO_INTS, np.empty(0, object))
 
 
-def _search(stream: Stream, opened: bool, closed: bool, follows: Callable[[str], bool]) -> tuple[Landmarks, bool]:
+def _search(stream: Stream, opened: bool, closed: bool, follows: Follows) -> tuple[Landmarks, bool]:
     """The landmarks that are whole, and whether all are. Unless `closed`, the last block may be unfinished."""
     text = stream.text
     if not _has_blocks(text):
@@ -96,6 +111,7 @@ def _search(stream: Stream, opened: bool, closed: bool, follows: Callable[[str],
     names = words(text, starts[counted] + len(b"Counter:")) & np.uint64((1 << 56) - 1)
     wanted = metrics | steps
     wanted[counted[np.isin(names, [word(f" {name[:6]}".encode()) for name in _FOLLOWED_COUNTERS])]] = True
+    wanted[counted] |= bool(follows.globs)
     marks, whole = _read(text, starts, np.flatnonzero(wanted[:stop]), steps, follows)
     return marks, bool(clean and whole)
 
@@ -106,9 +122,7 @@ def _has_blocks(text: bytes) -> bool:
     return bool(offsets_of(text[:1024], telltales) or offsets_of(text, telltales))
 
 
-def _read(
-    text: bytes, starts: Ints, lines: Ints, steps: NDArray[np.bool_], follows: Callable[[str], bool]
-) -> tuple[Landmarks, bool]:
+def _read(text: bytes, starts: Ints, lines: Ints, steps: NDArray[np.bool_], follows: Follows) -> tuple[Landmarks, bool]:
     def table(chosen: Ints) -> Ints:
         return cells(text, starts[chosen], starts[chosen + 1])
 
@@ -117,8 +131,8 @@ def _read(
     found = [_kind(opening) for opening in openings]
     kinds = [kind or Kind("?", False) for kind in found]
     readable = np.array([kind is not None for kind in found], bool)[ids]
-    totalled = np.array([kind.is_metric and follows(kind.name) for kind in kinds], bool)[ids]
-    followed = np.array([not kind.is_metric and _is_followed(kind.name) for kind in kinds], bool)[ids]
+    totalled = np.array([kind.is_metric and follows.metric(kind.name) for kind in kinds], bool)[ids]
+    followed = np.array([not kind.is_metric and follows.counter(kind.name) for kind in kinds], bool)[ids]
     counts, totals, units = np.zeros_like(lines), np.zeros_like(lines), np.empty(len(lines), object)
     chosen = np.flatnonzero(totalled | followed)
     for form, rows, digits in forms(table(lines[chosen] + ~is_step[chosen])):
@@ -140,10 +154,6 @@ def _read(
 
 def _from(digits: Callable[[int, int], Ints], offset: int) -> Callable[[int, int], Ints]:
     return lambda start, stop: digits(start + offset, stop + offset)
-
-
-def _is_followed(counter: str) -> bool:
-    return counter in ("", STEPS, CACHE_HITS) or counter.startswith(FALLBACK_PREFIX)
 
 
 @lru_cache(1024)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from itertools import groupby, pairwise
 
 import numpy as np
 
 from xlalens.framing.stream import EMPTY, Ints, Stream
-from xlalens.parsing.landmarks import Kind, Landmarks, find_landmarks
+from xlalens.parsing.landmarks import Follows, Kind, Landmarks, find_landmarks
 from xlalens.parsing.metric_lines import select
 from xlalens.parsing.scanning import Scanned
 from xlalens.parsing.stretches import LINE, NO_STEP, STEP, Layout, Stretch
 from xlalens.records.common import Damage
-from xlalens.records.metrics import CACHE_HITS, FALLBACK_PREFIX, STEPS, TRACKED
+from xlalens.records.metrics import CACHE_HITS, FALLBACK_PREFIX, STEPS
 
 #: A longer head or tail is worth reducing to its metric lines.
 _LONG = 32 << 10
@@ -25,11 +24,10 @@ _LONG = 32 << 10
 class MetricScanner:
     """Yields stretches, and the damage among them."""
 
-    #: Patterns for the metrics to follow beyond the usual ones.
-    globs: tuple[str, ...] = ()
+    follows: Follows
 
     def __call__(self, stream: Stream, *, opened: bool, closed: bool) -> Scanned:
-        stream, marks, damage = find_landmarks(stream, opened, closed, self._follows)
+        stream, marks, damage = find_landmarks(stream, opened, closed, self.follows)
         starts = report_starts(marks, opened)
         if not starts and not opened:
             return Scanned(head=_reduced(stream))
@@ -59,7 +57,7 @@ class MetricScanner:
     def _rows(self, marks: Landmarks, reports: Ints) -> tuple[Layout, Ints]:
         """`reports` has a row of landmarks for each of some reports that hold the same names."""
         kinds = [marks.kinds[each] for each in marks.ids[reports[0]].tolist()]
-        metrics = [at for at, kind in enumerate(kinds) if kind.is_metric and self._follows(kind.name)]
+        metrics = [at for at, kind in enumerate(kinds) if kind.is_metric and self.follows.metric(kind.name)]
         counters = [at for at, kind in enumerate(kinds) if kind.name and not kind.is_metric]
         layout = Layout(
             metrics=tuple(kinds[at].name for at in metrics),
@@ -74,14 +72,10 @@ class MetricScanner:
         layout.values(rows)[:] = marks.counts[reports[:, counters]]
         return layout, rows
 
-    def _follows(self, name: str) -> bool:
-        # An XRT server's metrics say nothing of the process that printed them.
-        return name in TRACKED or (not name.startswith("Xrt") and any(fnmatchcase(name, glob) for glob in self.globs))
-
 
 def split_reports(stream: Stream) -> list[Stream]:
     """The lines of each report in a whole text."""
-    stream, marks, _ = find_landmarks(stream, opened=True, closed=True, follows=lambda name: False)
+    stream, marks, _ = find_landmarks(stream, opened=True, closed=True, follows=Follows())
     edges = marks.lines[report_starts(marks, opened=True)].tolist()
     return [stream.lines(first, stop) for first, stop in pairwise([0, *edges[1:], len(stream)])]
 

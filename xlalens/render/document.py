@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from xlalens.records.common import Evidence, Problem
@@ -45,7 +45,9 @@ class Item:
     evidence: Sequence[Evidence] = ()
     tone: Tone = "strong"
     #: Lines to show as they are, such as a diff or a command.
-    code: Sequence[str] = field(default=())
+    code: Sequence[str] = ()
+    #: Whether a page shows it with the verdict, above the pictures.
+    leads: bool = False
 
 
 Block = Heading | Paragraph | Table | Item

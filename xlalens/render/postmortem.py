@@ -13,7 +13,7 @@ _MOST_ROWS = 8
 _MOST_GROUPS = 4
 
 
-def layout_postmortem(result: Postmortem) -> list[Block]:
+def layout_postmortem(result: Postmortem, every_worker: bool = False) -> list[Block]:
     blocks = list(_failure(result.cause) if result.cause else _no_failure(result))
     quoted = {(each.file, each.line) for each in result.cause.evidence} if result.cause else set()
     culprits = set(result.cause.workers) if result.cause else set()
@@ -30,7 +30,8 @@ def layout_postmortem(result: Postmortem) -> list[Block]:
     ):
         if groups:
             more = [f"and {len(groups) - _MOST_GROUPS:,} more"] * (len(groups) > _MOST_GROUPS)
-            blocks.append(Item(title, [*map(_group, groups[:_MOST_GROUPS]), *more]))
+            quotes = [group.evidence[0] for group in groups[:_MOST_GROUPS] if every_worker]
+            blocks.append(Item(title, [*map(_group, groups[:_MOST_GROUPS]), *more], quotes))
     if len(result.timeline) > 1:
         rows = [
             [
@@ -49,7 +50,7 @@ def layout_postmortem(result: Postmortem) -> list[Block]:
             )
         )
     if len(result.workers) > 1:
-        blocks.append(_workers(result.workers))
+        blocks.append(_workers(result.workers, every_worker))
     if len(result.attempts) > 1:
         earlier = [
             f"{number}: {each.cause.message if each.cause else 'No failure seen.'}"
@@ -76,7 +77,7 @@ def _failure(cause: Cause) -> Iterator[Block]:
         yield Paragraph(shortened(quote, 155))
     yield Paragraph(f"Kind: {cause.kind}. Confidence: {cause.confidence}. {' '.join(cause.reasons)}")
     yield Paragraph(cause.advice)
-    yield Item("Evidence", evidence=cause.evidence)
+    yield Item("Evidence", evidence=cause.evidence, leads=True)
     if cause.allocations:
         rows = [
             [
@@ -111,7 +112,7 @@ def _no_failure(result: Postmortem) -> Iterator[Block]:
     else:
         yield Paragraph(f"No failure seen, but the log doesn't say that the job finished{step}.", "strong")
     if result.last_line:
-        yield Item("It ends with", evidence=[result.last_line])
+        yield Item("It ends with", evidence=[result.last_line], leads=True)
 
 
 def _group(group: ErrorGroup) -> str:
@@ -120,9 +121,11 @@ def _group(group: ErrorGroup) -> str:
     return f"{who if group.workers else plural(group.count, 'time')}: {shortened(group.message, 140)}{stack}"
 
 
-def _workers(workers: list[WorkerState]) -> Table:
+def _workers(workers: list[WorkerState], every_worker: bool) -> Table:
     shown, caption = workers, ""
-    if len(workers) > _MOST_ROWS:
+    if every_worker:
+        shown = sorted(workers, key=lambda each: each.state != "cause")
+    elif len(workers) > _MOST_ROWS:
         alike = Counter((each.state, each.last_step) for each in workers)
         shown = sorted(workers, key=lambda each: (each.state != "cause", alike[each.state, each.last_step]))[
             : _MOST_GROUPS + 1
@@ -138,7 +141,10 @@ def _workers(workers: list[WorkerState]) -> Table:
     ]
     if not any(row[1] for row in rows):
         columns, rows = [columns[0], *columns[2:]], [[row[0], *row[2:]] for row in rows]
-    room = max(78 - sum(max(map(len, column)) + 2 for column in zip(columns, *rows, strict=True)), 20)
+    room = max(
+        (130 if every_worker else 78) - sum(max(map(len, column)) + 2 for column in zip(columns, *rows, strict=True)),
+        20,
+    )
     for row, each in zip(rows, shown, strict=True):
         row.append(shortened(each.last_line.text, room) if each.last_line else "")
     return Table([*columns, "last line"], rows, "l" * (len(columns) - 1) + "rl", caption)

@@ -40,4 +40,4 @@ def _site(site: Site) -> Item:
     )
     if site.short_place != site.where:
         paragraphs.append(f"Called from {site.where}.")
-    return Item(title, paragraphs, site.evidence[-1:], "bad" if site.phase == "lasting" else "strong")
+    return Item(title, paragraphs, site.evidence[-1:], "bad" if site.phase == "lasting" else "strong", leads=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from xlalens.analysis.findings.finding import Finding
 from xlalens.analysis.report import Report, SegmentReport, WorkerReport
-from xlalens.analysis.samples import MetricSummary, Percentile, is_sharp
+from xlalens.analysis.samples import MetricSummary
 from xlalens.records.metrics import COMPILE, EXECUTE, STEP_TIME
 from xlalens.records.wording import digits, duration, plural, workers_named
 from xlalens.render.document import Block, Heading, Item, Paragraph, Table, Tone, closing, place, span, tight
@@ -38,7 +38,7 @@ def finding_item(finding: Finding, workers: int) -> Item:
     if finding.cost:
         title.append(f"cost {duration(finding.cost)}")
     tone: Tone = "bad" if finding.severity == "warning" else "strong"
-    return Item(", ".join(title), [finding.message, finding.advice], finding.evidence[-2:], tone)
+    return Item(", ".join(title), [finding.message, finding.advice], finding.evidence[-2:], tone, leads=True)
 
 
 def _headline(report: Report) -> Iterator[Block]:
@@ -74,19 +74,11 @@ def _headline(report: Report) -> Iterator[Block]:
         yield Paragraph("The log doesn't show when warm-up ended. XLA_METRICS_FILE would.")
 
 
-def best(metric: MetricSummary) -> dict[str, Percentile]:
-    """The percentiles of all samples, unless only the recent ones are known well enough to show."""
-    vague = any(not is_sharp(each.low, each.high) for each in metric.percentiles.values())
-    if vague and metric.recent and any(is_sharp(each.low, each.high) for each in metric.recent.values()):
-        return metric.recent
-    return metric.percentiles
-
-
 def _metric_table(rows: Iterable[tuple[str, MetricSummary]], title: str, caption: str = "") -> Table:
     keys: list[str] = []
     cells, recent = [], []
     for name, metric in rows:
-        shown = best(metric)
+        shown = metric.sharpest()
         keys = list(shown) or keys
         partial = [each.samples for each in shown.values() if each.covers == "recent"]
         recent += [f"{partial[0]:,} of {metric.count:,}"] if partial else []
@@ -129,7 +121,9 @@ def _workers(report: Report, every_worker: bool) -> Iterator[Block]:
 
 
 def _extremes(workers: Sequence[WorkerReport], name: str) -> list[WorkerReport]:
-    ranked = sorted(workers, key=lambda worker: next((each.value for each in best(worker.metrics[name]).values()), 0))
+    ranked = sorted(
+        workers, key=lambda worker: next((each.value for each in worker.metrics[name].sharpest().values()), 0)
+    )
     return [ranked[0], ranked[len(ranked) // 2], *ranked[-3:]]
 
 

@@ -42,6 +42,12 @@ class Chunk:
             return file.read(self.stop - self.start)
 
 
+def is_plain(head: bytes) -> bool:
+    """Whether a file that starts so is simply lines of UTF-8."""
+    raw = Blocks([head])
+    return decode(raw) is raw and not (not_text(head) or is_notebook(head) or is_cloud_export(head))
+
+
 class Reader:
     """Iterates over one source's chunks, and lists what kept it from reading them all."""
 

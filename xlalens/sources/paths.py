@@ -1,9 +1,14 @@
 """Turns the paths a user gives into the list of files to read."""
 
 import os
+import shutil
 import stat
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import IO
 
 from xlalens.records.common import Problem, XlalensError, natural
 from xlalens.records.metrics import HOW_TO_WRITE_METRICS
@@ -21,12 +26,23 @@ class Source:
     named: bool = True
     #: The content, for input that never was a file.
     data: bytes | None = None
-    #: The file to read in its place, for a pipe that was copied.
-    copy: str | None = None
+    #: The temporary file to read in its place, for a pipe that was copied. It is removed along with this record.
+    copy: IO[bytes] | None = None
 
     @property
     def path(self) -> str:
-        return self.copy or self.name
+        return self.copy.name if self.copy else self.name
+
+
+def rereadable(source: Source) -> Source:
+    """A pipe can be read only once, so it is copied."""
+    if source.size is not None or source.data is not None:
+        return source
+    copy = tempfile.NamedTemporaryFile()  # noqa: SIM115
+    with nullcontext(sys.stdin.buffer) if source.name == STDIN else open(source.name, "rb") as pipe:
+        shutil.copyfileobj(pipe, copy)
+    copy.flush()
+    return replace(source, size=copy.tell(), copy=copy)
 
 
 def find_sources(paths: Sequence[str], problems: list[Problem]) -> list[Source]:

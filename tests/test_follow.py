@@ -1,0 +1,85 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from helpers import cli_json, report
+from printer import train, xla_dist
+
+import xlalens
+from xlalens.collect.follow import Follower
+from xlalens.collect.read import Settings
+
+
+def so_far(follower, final=False):
+    follower.poll()
+    return xlalens.Run(follower.log(final)).report().to_dict()
+
+
+def append(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def test_a_growing_log_ends_as_the_finished_file(tmp_path, chance):
+    runs = [train(chance, 90, compiles=range(0, 90, 4)) for _ in range(2)]
+    text, path = xla_dist(chance, ["".join(reports) for _, reports in runs]).rstrip(), tmp_path / "run.log"
+    path.write_text(text[:9000])
+    follower, cuts = Follower([str(path)], Settings()), sorted(chance.sample(range(9000, len(text)), 12))
+    for start, stop in zip([9000, *cuts], [*cuts, None], strict=True):
+        append(path, text[start:stop])
+        document = so_far(follower)
+        for worker, (process, _) in zip(document["workers"], runs, strict=True):
+            executions = worker["metrics"]["ExecuteTime"]
+            assert executions["total"] == sum(process.samples["ExecuteTime"][: executions["count"]])
+        assert document["problems"] == []
+    assert so_far(follower, final=True) == xlalens.load(path).report().to_dict()
+
+
+@pytest.mark.parametrize("how", ["rename", "copy"])
+@pytest.mark.parametrize("watched", ["folder", "file"])
+def test_rotation(tmp_path, chance, how, watched):
+    reports, path = train(chance, 150)[1], tmp_path / "run.log"
+    path.write_text("".join(reports[:100]))
+    follower = Follower([str(tmp_path if watched == "folder" else path)], Settings())
+    follower.poll()
+    if how == "rename":
+        append(path, reports[100])
+        path.rename(tmp_path / "run.log.1")
+    else:
+        (tmp_path / "run.log.1").write_text(path.read_text())
+    path.write_text("".join(reports[100 + (how == "rename") :]))
+    document = so_far(follower, final=True)
+    assert (document["metrics"], len(document["segments"])) == (report(reports)["metrics"], 1)
+
+
+def test_a_new_workers_file(tmp_path, chance):
+    follower = Follower([str(tmp_path)], Settings())
+    for n in range(2):
+        (tmp_path / f"worker-{n}.log").write_text("".join(train(chance, 3)[1]))
+        assert len(so_far(follower)["workers"]) == n + 1
+
+
+def start(*arguments, **options):
+    command = [sys.executable, "-m", "xlalens", "report", "--follow", *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def test_a_pipe_gets_findings_as_they_come_and_then_the_report(chance):
+    with start("-", stdin=subprocess.PIPE) as process:
+        process.stdin.write("".join(train(chance, 30, compiles=range(30))[1]))
+        process.stdin.flush()
+        assert process.stdout.readline().startswith("warning: recompiling")
+        assert process.communicate(timeout=60)[0].startswith("30 steps, 30 compiles")
+
+
+def test_ctrl_c_prints_the_final_report(tmp_path, chance):
+    reports, path = train(chance, 40, compiles=range(40))[1], tmp_path / "run.log"
+    path.write_text("".join(reports[:30]))
+    with start(path, "--format", "json") as process:
+        assert process.stderr.readline().startswith("warning: recompiling")
+        append(path, "".join(reports[30:]))
+        process.send_signal(signal.SIGINT)
+        assert json.loads(process.communicate(timeout=60)[0]) == cli_json("report", path)
+    assert process.returncode == 0

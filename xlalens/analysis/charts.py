@@ -1,0 +1,222 @@
+"""The charts of a run's speed. Long runs are put into buckets of steps, each of which keeps its largest value."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from xlalens.analysis.findings.finding import Pod
+from xlalens.analysis.headline import headline
+from xlalens.analysis.samples import Samples, from_lines, summarise
+from xlalens.analysis.timeline import Timeline
+from xlalens.records.charts import Chart, Curves, HeatMap, Values
+from xlalens.records.common import XlalensError, natural
+from xlalens.records.metrics import COMPILE, EXECUTE, STEP_TIME
+from xlalens.records.wording import id_ranges, listed
+
+BUCKETS = 400
+_HEAT_BUCKETS, _HEAT_ROWS = 120, 32
+_MOST_METRICS = 12
+_PERCENTS = np.arange(0, 100.25, 0.5)
+
+
+class Trace(NamedTuple):
+    """One worker's values along its steps."""
+
+    worker: str
+    x: Values
+    y: Values
+
+
+@dataclass(frozen=True)
+class Binned:
+    """A row for each worker and a column for each bucket."""
+
+    x: Values
+    means: pd.DataFrame
+    peaks: pd.DataFrame
+
+    @classmethod
+    def of(cls, traces: Sequence[Trace], buckets: int) -> "Binned":
+        first, last = min(each.x.min() for each in traces), max(each.x.max() for each in traces)
+        width = max(int(np.ceil((last - first + 1) / buckets)), 1)
+        count = int(last - first) // width + 1
+        workers = sorted({each.worker for each in traces}, key=natural)
+        sums, sizes, peaks = (
+            np.zeros((len(workers), count)),
+            np.zeros((len(workers), count)),
+            np.full((len(workers), count), np.nan),
+        )
+        rows = {worker: row for row, worker in enumerate(workers)}
+        for worker, x, y in traces:
+            bucket = (x - first).astype(np.int64) // width
+            sums[rows[worker]] += np.bincount(bucket, y, count)
+            sizes[rows[worker]] += np.bincount(bucket, minlength=count)
+            np.fmax.at(peaks[rows[worker]], bucket, y)
+        used = sizes.any(axis=0)
+        means = np.divide(sums, sizes, out=np.full_like(sums, np.nan), where=sizes > 0)
+        x = first + (np.arange(count) * width + (width - 1) / 2)[used]
+        return cls(x, pd.DataFrame(means[:, used], workers), pd.DataFrame(peaks[:, used], workers))
+
+    def lines(self, highest: str) -> list[tuple[str, Values, Values]]:
+        typical, peak = self.means.median().to_numpy(), self.peaks.max().to_numpy()
+        label = "median worker" if len(self.means) > 1 else "mean"
+        return (
+            [("", self.x, typical)]
+            if np.allclose(typical, peak)
+            else [(label, self.x, typical), (highest, self.x, peak)]
+        )
+
+
+def overview(pod: Pod) -> list[Chart]:
+    """Only the charts that the log has data for."""
+    charts: list[Chart] = [*_compiles(pod)]
+    title, traces = "Execute time", _per_sample(pod.timelines, EXECUTE)
+    if not traces:
+        title, traces = "Step time", _step_times(pod)
+    parts = _samples(pod)
+    if traces:
+        binned, main = Binned.of(traces, BUCKETS), parts.get(title)
+        band = None
+        if main and (found := summarise(main, (50, 95)).percentiles):
+            ends = binned.x[[0, -1]]
+            band = "p50 to p95", ends, np.full(2, found["50"].value), np.full(2, found["95"].value)
+        charts.append(Curves(title, _axis(pod), title.lower(), "ns", binned.lines("slowest"), band))
+    if main_name := next(iter(parts), None):
+        names = [main_name] if traces else list(parts)
+        charts += (_percentile_curve(name, parts[name]) for name in names)
+    if len({each.worker for each in traces}) > 1:
+        charts.append(_heat_map(title, _axis(pod), Binned.of(traces, _HEAT_BUCKETS)))
+    if not traces and (
+        rates := [
+            Trace(each.worker, each.progress[each.rates[0]], each.rates[1])
+            for each in pod.paces
+            if len(each.rates[0]) > 1
+        ]
+    ):
+        charts.append(
+            Curves("Throughput", "step", "a second, per device", "count", Binned.of(rates, BUCKETS).lines("fastest"))
+        )
+    return charts
+
+
+def _axis(pod: Pod) -> str:
+    return pod.timelines[0].progress_unit if pod.timelines else "step"
+
+
+def _in_series(timelines: Sequence[Timeline]) -> Iterator[tuple[Timeline, Values]]:
+    """Each process that has several reports, and its steps. A restart goes on where the process before it ended."""
+    done: dict[str, int] = {}
+    for each in timelines:
+        before = done.get(each.worker, 0) if each.segments[0].sharers == 1 else 0
+        done[each.worker] = before + int(each.progress[-1])
+        if each.progress[-1] > each.progress[0]:
+            yield each, each.progress + before
+
+
+def _per_sample(timelines: Sequence[Timeline], family: Sequence[str]) -> list[Trace]:
+    traces = []
+    for each, steps in _in_series(timelines):
+        counts, totals = np.diff(each.counts(family), prepend=0), np.diff(each.totals(family), prepend=0)
+        if np.count_nonzero(counts) > 1:
+            traces.append(Trace(each.worker, steps[counts > 0], totals[counts > 0] / counts[counts > 0]))
+    return traces
+
+
+def _step_times(pod: Pod) -> list[Trace]:
+    timed = ((each, *each.steady[:2]) for each in pod.paces if each.typical)
+    return [Trace(each.worker, each.progress[rows], seconds * 1e9) for each, rows, seconds in timed if len(rows) > 1]
+
+
+def _compiles(pod: Pod) -> Iterator[Chart]:
+    traces = [
+        Trace(each.worker, steps, each.counts(COMPILE))
+        for each, steps in _in_series(pod.timelines)
+        if each.count(COMPILE)
+    ]
+    for pace in pod.paces if not traces else ():
+        if pace.origin.compiles and len(pace.rows) > 1:
+            lines = np.array([each.line for each in pace.origin.compiles])
+            traces.append(Trace(pace.worker, pace.progress, lines.searchsorted(pace.rows["line"])))
+    if traces:
+        binned, ended = Binned.of(traces, BUCKETS), headline(pod).warm_up_step
+        lines_ = Binned(binned.x, binned.peaks.ffill(axis=1), binned.peaks.ffill(axis=1)).lines("most")
+        mark = None if ended is None else (f"warm-up ends by step {ended:,}", float(ended))
+        yield Curves("Compiles", _axis(pod), "compiles so far", "count", lines_, mark=mark, stepped=True)
+
+
+def _samples(pod: Pod) -> dict[str, list[Samples]]:
+    lines = [found for _, found in from_lines(pod.log, 0)]
+    families = {"Execute time": EXECUTE, "Step time": (STEP_TIME,), "Compile time": COMPILE}
+    found = {
+        title: [
+            *(part for each in pod.timelines for part in each.parts(family)),
+            *(own[name] for own in lines for name in family if name in own),
+        ]
+        for title, family in families.items()
+    }
+    return {
+        title: parts
+        for title, parts in found.items()
+        if sum(part.count for part in parts) > (title == "Compile time" and len(found["Execute time"]) > 0)
+    }
+
+
+def _percentile_curve(name: str, parts: list[Samples]) -> Chart:
+    found = list(summarise(parts, _PERCENTS.tolist()).sharpest().values())
+    value, low, high = (np.array([getattr(each, end) for each in found], float) for end in ("value", "low", "high"))
+    covered = f", last {found[0].samples:,} samples" if found[0].covers == "recent" else ""
+    band = ("guaranteed bounds", _PERCENTS, low, high) if (low < high).any() else None
+    lines = [("estimate" if band else "", _PERCENTS, value)]
+    return Curves(f"{name} percentiles{covered}", "percentile", name.lower(), parts[0].unit, lines, band)
+
+
+def _heat_map(title: str, axis: str, binned: Binned) -> Chart:
+    ratios = (binned.means / binned.means.median().clip(lower=1)).clip(lower=1e-3).to_numpy()
+    workers = list(binned.means.index)
+    # A row of several workers shows the one that is most out of line, so that a straggler stays visible.
+    oddness = np.abs(pd.DataFrame(np.log(ratios)).median(axis=1).fillna(0).to_numpy())
+    labels, rows = [], []
+    for group in np.array_split(np.arange(len(workers)), min(len(workers), _HEAT_ROWS)):
+        odd = group[oddness[group].argmax()]
+        labels.append(workers[odd] if oddness[odd] > 0.2 else id_ranges((workers[at] for at in group), 1))
+        rows.append(ratios[odd])
+    folded = ", the oddest of each row" if len(workers) > _HEAT_ROWS else ""
+    return HeatMap(f"{title} by worker{folded}", axis, (binned.x[0] - 0.5, binned.x[-1] + 0.5), labels, np.array(rows))
+
+
+def metric_charts(pod: Pod, globs: Sequence[str], cumulative: bool) -> list[Chart]:
+    segments = pod.log.segments
+    units: dict[str, str] = {name: "count" for each in segments for name in each.counts}
+    units |= {name: track.unit for each in segments for name, track in each.tracks.items()}
+    units |= {STEP_TIME: "ns"} if any(each.timed for each in pod.paces) else {}
+    names = [name for name in sorted(units) if any(fnmatchcase(name, glob) for glob in globs)]
+    if not names or len(names) > _MOST_METRICS:
+        known = sorted({*units, *(name for each in segments for name in (*each.metrics, *each.counters))})
+        found = f"{len(names)} names match {listed(globs)}, and a picture holds 1 to {_MOST_METRICS}"
+        raise XlalensError(f"{found}. The log has: {', '.join(known) or 'none'}.")
+    charts: list[Chart] = []
+    for name in names:
+        traces = [
+            Trace(each.worker, each.progress, np.nan_to_num(each.rows["seconds"]) * 1e9)
+            for each in pod.paces
+            if name == STEP_TIME
+        ]
+        traces = [each._replace(y=each.y.cumsum()) for each in traces] if cumulative else traces
+        for each, steps in _in_series(pod.timelines if name != STEP_TIME else ()):
+            totals = each.totals([name]) + each.counter(name)
+            last = np.append(np.diff(steps) > 0, True)
+            strides = np.maximum(np.diff(each.progress[last], prepend=0), 1)
+            traces.append(
+                Trace(
+                    each.worker, steps[last], totals[last] if cumulative else np.diff(totals[last], prepend=0) / strides
+                )
+            )
+        if not traces:
+            raise XlalensError(f"To plot {name} against steps, the log needs several reports. Set XLA_METRICS_FILE.")
+        label = "total so far" if cumulative else f"per {_axis(pod)}"
+        charts.append(Curves(name, _axis(pod), label, units[name], Binned.of(traces, BUCKETS).lines("highest")))
+    return charts
