@@ -2,14 +2,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import graphs, reports
+from benchmarks import graphs, postmortem, reports
 from benchmarks.harness import row
 
 BENCHMARKS = {
     "reports": reports.per_step_reports,
+    "interleaved": reports.interleaved_reports,
+    "postmortem": postmortem.chatter,
     "parse": graphs.full_parse,
     "recompiles": graphs.repeated_graphs,
     "diff": graphs.diff_growth,
+    "growth": reports.ten_times,
+    "start": reports.start_up,
 }
 
 row("work", "xlalens", "peer", "ratio", "target")

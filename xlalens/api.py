@@ -70,6 +70,7 @@ def load(
     prefix: str | None = None,
     signatures: Path | Iterable[Path] = (),
     jobs: int | None = 1,
+    scheduler: str | None = None,
 ) -> Run:
     """Reads files, folders or `-`. The arguments are the flags of the same names.
 
@@ -81,6 +82,7 @@ def load(
         prefix=custom_launcher(prefix) if prefix else None,
         signatures=read_signatures(_paths(signatures)),
         jobs=jobs,
+        scheduler=scheduler,
     )
     return Run(read_paths(_paths(paths), settings))
 

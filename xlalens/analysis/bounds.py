@@ -28,7 +28,7 @@ class Curve:
         if weights is None:
             return cls(np.sort(values), np.arange(1, len(values) + 1))
         used = weights > 0
-        order = np.argsort(values[used], kind="stable")
+        order = np.argsort(values[used])
         return cls(values[used][order], weights[used][order].cumsum())
 
     @classmethod
@@ -46,7 +46,8 @@ class Curve:
 
     def with_(self, other: Curve, pick: Callable[[Ints, Ints], Ints]) -> Curve:
         """Rank by rank, one of this curve and another of the same length."""
-        ends = np.union1d(self.ends, other.ends)
+        ends = np.sort(np.concatenate([self.ends, other.ends]), kind="stable")
+        ends = ends[np.append(ends[1:] != ends[:-1], True)]
         return Curve(pick(self.at(ends - 1), other.at(ends - 1)), ends)
 
     def folded(self, upwards: bool) -> Curve:

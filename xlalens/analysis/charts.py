@@ -20,7 +20,8 @@ from xlalens.records.wording import id_ranges, listed
 BUCKETS = 400
 _HEAT_BUCKETS, _HEAT_ROWS = 120, 32
 _MOST_METRICS = 12
-_PERCENTS = np.arange(0, 100.25, 0.5)
+_FEWEST_STEPS = 5
+_PERCENTS = np.arange(0, 99.25, 0.5)
 
 
 class Trace(NamedTuple):
@@ -59,10 +60,12 @@ class Binned:
         used = sizes.any(axis=0)
         means = np.divide(sums, sizes, out=np.full_like(sums, np.nan), where=sizes > 0)
         x = first + (np.arange(count) * width + (width - 1) / 2)[used]
-        return cls(x, pd.DataFrame(means[:, used], workers), pd.DataFrame(peaks[:, used], workers))
+        # Execution is asynchronous, so a step with no sample has its own in the next report.
+        filled = pd.DataFrame(means[:, used], workers).bfill(axis=1, limit=2)
+        return cls(x, filled, pd.DataFrame(peaks[:, used], workers))
 
     def lines(self, highest: str) -> list[tuple[str, Values, Values]]:
-        typical, peak = self.means.median().to_numpy(), self.peaks.max().to_numpy()
+        typical, peak = self.means.median().to_numpy(), self.peaks.fillna(self.means).max().to_numpy()
         label = "median worker" if len(self.means) > 1 else "mean"
         return (
             [("", self.x, typical)]
@@ -128,7 +131,11 @@ def _per_sample(timelines: Sequence[Timeline], family: Sequence[str]) -> list[Tr
 
 def _step_times(pod: Pod) -> list[Trace]:
     timed = ((each, *each.steady[:2]) for each in pod.paces if each.typical)
-    return [Trace(each.worker, each.progress[rows], seconds * 1e9) for each, rows, seconds in timed if len(rows) > 1]
+    return [
+        Trace(each.worker, each.progress[rows], seconds * 1e9)
+        for each, rows, seconds in timed
+        if len(rows) >= _FEWEST_STEPS
+    ]
 
 
 def _compiles(pod: Pod) -> Iterator[Chart]:

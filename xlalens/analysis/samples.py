@@ -87,7 +87,7 @@ def samples_of(segment: Segment, name: str, window: int, problems: list[Problem]
     counts = np.concatenate([[0], track.counts if track else [metric.count]])
     totals = np.concatenate([[0], track.totals if track else [metric.total]])
     older = max(metric.count - window, 0)
-    in_series = len(np.unique(counts)) > 2
+    in_series = np.count_nonzero(np.diff(counts)) > 1
     pinned = from_report(metric, window) if metric.percentiles else None
     recent = every = pinned
     if in_series or not pinned:

@@ -1,5 +1,6 @@
 """The `xlalens` program. Commands import what they need when they run, so that `--help` is quick."""
 
+import gc
 import io
 import os
 import sys
@@ -49,9 +50,14 @@ def _program(
 
 
 def main() -> None:
+    # Nothing here multiplies large matrices, and BLAS's threads would only slow the start.
+    if "record" not in sys.argv[1:2]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Importing pandas alone would set off hundreds of collections, and records hold few cycles.
+    gc.set_threshold(100_000)
     try:
         app(prog_name="xlalens")
     except (XlalensError, OSError) as error:

@@ -55,6 +55,10 @@ class Reading:
             "--jobs", "-j", min=1, metavar="N", help="Processes for large input. Default: one per core, up to 8."
         ),
     ] = None
+    scheduler: Annotated[
+        str | None,
+        typer.Option("--scheduler", metavar="ADDRESS", help="Read on this Dask cluster, as in tcp://HOST:8786."),
+    ] = None
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if any of the input couldn't be read.")] = False
 
 

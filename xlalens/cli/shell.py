@@ -32,7 +32,11 @@ _PATIENCE = 0.5
 def settings_for(flags: Reading, **settings: Any) -> Settings:
     is_page = isinstance(flags, Shared) and flags.form is Format.html
     return Settings(
-        jobs=flags.jobs, reread=is_page, prefix=custom_launcher(flags.prefix) if flags.prefix else None, **settings
+        jobs=flags.jobs,
+        scheduler=flags.scheduler,
+        reread=is_page,
+        prefix=custom_launcher(flags.prefix) if flags.prefix else None,
+        **settings,
     )
 
 

@@ -7,9 +7,9 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from xlalens.collect.chunk import Partial, Task, read_chunk
 from xlalens.records.common import XlalensError
@@ -21,13 +21,22 @@ POOL_FROM = 16 << 20
 _MOST_JOBS = 8
 
 
+class Pending(Protocol):
+    def done(self) -> bool: ...
+
+    def result(self) -> Partial: ...
+
+
 def default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MOST_JOBS)
 
 
 def run_tasks(tasks: Iterable[tuple[Tag, Task]], jobs: int, pool_from: int) -> Iterator[tuple[Tag, Partial]]:
-    """Starts inline, since the size of a pipe or an archive isn't known, and moves to a pool past `pool_from` bytes."""
+    """Starts inline, and moves to a pool past `pool_from` bytes, since the size of a pipe or an archive isn't known.
+
+    The first chunk also loads the grammars, which forked processes then needn't.
+    """
     pending, seen = iter(tasks), 0
     for tag, task in pending:
         yield tag, read_chunk(task)
@@ -37,10 +46,10 @@ def run_tasks(tasks: Iterable[tuple[Tag, Task]], jobs: int, pool_from: int) -> I
 
 
 def in_order(
-    tasks: Iterable[tuple[Tag, Task]], submit: Callable[[Task], "Future[Partial]"], ahead: int
+    tasks: Iterable[tuple[Tag, Task]], submit: Callable[[Task], Pending], ahead: int
 ) -> Iterator[tuple[Tag, Partial]]:
     """Keeps at most `ahead` chunks in flight, which is what bounds memory."""
-    running: deque[tuple[Tag, Future[Partial]]] = deque()
+    running: deque[tuple[Tag, Pending]] = deque()
     for tag, task in tasks:
         running.append((tag, submit(task)))
         while running and (len(running) > ahead or running[0][1].done()):

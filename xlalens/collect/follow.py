@@ -20,6 +20,7 @@ from xlalens.records.common import Problem, XlalensError
 from xlalens.sources.chunks import LONGEST_LINE, Chunk, is_plain
 from xlalens.sources.decoding import HEAD
 from xlalens.sources.paths import STDIN, Source, find_sources, reason
+from xlalens.sources.remote import is_url
 
 #: The most that is taken from a pipe between two looks at the clock.
 _PIPE_TURN = 32 << 20
@@ -97,6 +98,8 @@ class Follower:
         self._paths, self._settings = paths, settings
         self._files: dict[object, _Growing] = {}
         self._problems: list[Problem] = []
+        if settings.scheduler or any(map(is_url, paths)):
+            raise XlalensError("--follow reads local files and pipes only. Pipe a remote log into it.")
         self._sources = find_sources(paths, [])
 
     @property

@@ -12,6 +12,7 @@ from xlalens.collect.origin import Origin
 from xlalens.collect.segments import build_segment
 from xlalens.collect.workers import identify
 from xlalens.framing.launchers import Launcher, launchers_for
+from xlalens.framing.separate import separate
 from xlalens.parsing.debug import scan_debug
 from xlalens.parsing.events import EventScanner
 from xlalens.parsing.graph_scan import scan_graphs
@@ -24,7 +25,7 @@ from xlalens.parsing.steps import scan_steps
 from xlalens.parsing.xla_dist import scan_launches
 from xlalens.records.common import Problem, natural
 from xlalens.records.events import Signature
-from xlalens.sources.chunks import CHUNK_SIZE, Reader
+from xlalens.sources.chunks import CHUNK_SIZE, POD_CHUNK_SIZE, Reader
 from xlalens.sources.paths import Source, find_sources, rereadable
 
 #: What each kind of question needs read.
@@ -44,6 +45,7 @@ class Settings:
     #: Whether lines will be fetched again, for which a pipe has to be copied.
     reread: bool = False
     jobs: int | None = None
+    scheduler: str | None = None
     chunk_size: int = CHUNK_SIZE
     pool_from: int = POOL_FROM
     #: Called with the bytes read so far and, if it is known, their total.
@@ -84,7 +86,15 @@ def merge_sources(sources: Sequence[Source], settings: Settings, problems: list[
     total = None if any(source.size is None for source in sources) else sum(source.size or 0 for source in sources)
     tasks = _tasks(readers, scanners, settings.prefix)
     current = 0
-    for (index, position), partial in run_tasks(tasks, settings.jobs or default_jobs(), settings.pool_from):
+    if settings.scheduler:
+        from xlalens.collect.cluster import run_on_cluster
+
+        partials = run_on_cluster(tasks, settings.scheduler)
+    else:
+        partials = run_tasks(
+            tasks, settings.jobs or default_jobs(), 0 if (total or 0) > settings.pool_from else settings.pool_from
+        )
+    for (index, position), partial in partials:
         if index != current:
             mergers[current].finish()
         mergers[current := index].add(partial)
@@ -103,7 +113,16 @@ def _tasks(
     for index, reader in enumerate(readers):
         known = None
         for chunk in reader:
-            known = known or launchers_for(reader.head, prefix)
+            if not known:
+                known = launchers_for(reader.head, prefix)
+                # Each worker's stream costs a little in every chunk, so a pod's log is cut less often.
+                if (
+                    reader.size == CHUNK_SIZE
+                    and chunk.data is None
+                    and (reader.source.size or 0) > 8 * CHUNK_SIZE
+                    and len(separate(reader.head, known)[0]) > 2
+                ):
+                    reader.size = max(min(POD_CHUNK_SIZE, (reader.source.size or 0) // 8), CHUNK_SIZE)
             yield (index, done + reader.position), Task(chunk, known, scanners)
         done += reader.source.size or reader.position
 

@@ -12,15 +12,24 @@ from numpy.typing import NDArray
 
 #: An array of int64. numpy's stubs mistype arithmetic on the exact type.
 Ints = NDArray[Any]
+_PIECE = 1 << 18
 #: Translates each digit to 0.
 ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def line_starts(text: bytes) -> Ints:
     """The offset of each line, and last of all the length of the text."""
-    after = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
+    after = offsets_of_byte(text, ord("\n")) + 1
     unfinished = [len(text)] if text and not text.endswith(b"\n") else []
     return np.concatenate([[0], after, np.array(unfinished, np.int64)])
+
+
+def offsets_of_byte(text: bytes, byte: int) -> Ints:
+    # In pieces that stay in the processor's cache.
+    data = np.frombuffer(text, np.uint8)
+    return np.concatenate(
+        [np.flatnonzero(data[at : at + _PIECE] == byte) + at for at in range(0, len(data) or 1, _PIECE)]
+    )
 
 
 @dataclass(frozen=True)
@@ -36,9 +45,12 @@ class Stream:
     @classmethod
     def of(cls, text: bytes) -> Stream:
         starts = line_starts(text)
-        stream = cls(text, np.arange(1, len(starts)))
-        stream.__dict__["starts"] = starts
-        return stream
+        return cls(text, np.arange(1, len(starts))).knowing(starts)
+
+    def knowing(self, starts: Ints) -> Stream:
+        """Saves finding the lines again."""
+        self.__dict__["starts"] = starts
+        return self
 
     @cached_property
     def starts(self) -> Ints:
@@ -50,16 +62,21 @@ class Stream:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __add__(self, other: Stream) -> Stream:
-        if not (self.text and other.text):
-            return self if self.text else other
+    @classmethod
+    def joining(cls, parts: Sequence[Stream]) -> Stream:
+        if len(parts) == 1:
+            return parts[0]
         stamps = None
-        if self.stamps is not None or other.stamps is not None:
+        if any(part.stamps is not None for part in parts):
             stamps = np.concatenate(
-                [s.stamps if s.stamps is not None else np.full(len(s), None, object) for s in (self, other)]
+                [np.empty(len(part), object) if part.stamps is None else part.stamps for part in parts]
             )
-        joint = b"" if self.text.endswith(b"\n") else b"\n"
-        return Stream(self.text + joint + other.text, np.concatenate([self.numbers, other.numbers]), stamps)
+        # Only a line that was too long for one chunk ends a part without a newline.
+        texts = [part.text if part.text.endswith(b"\n") else part.text + b"\n" for part in parts[:-1]]
+        return cls(b"".join([*texts, parts[-1].text]), np.concatenate([part.numbers for part in parts]), stamps)
+
+    def __add__(self, other: Stream) -> Stream:
+        return Stream.joining([part for part in (self, other) if part.text] or [self])
 
     def index(self, offset: int) -> int:
         """Which of the stream's lines holds this offset."""

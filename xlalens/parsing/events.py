@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -57,6 +57,11 @@ class EventScanner:
         return _Scan(stream, self.signatures, closed).run(opened)
 
 
+@cache
+def _telltales(own: tuple[Signature, ...]) -> tuple[bytes, ...]:
+    return tuple(word.encode() for word in (*_WORDS, *matcher_with(own).words))
+
+
 class _Unfinished(Exception):
     """The event may go on in the next chunk."""
 
@@ -64,8 +69,7 @@ class _Unfinished(Exception):
 class _Scan:
     def __init__(self, stream: Stream, own: tuple[Signature, ...], closed: bool) -> None:
         self.stream, self.closed, self.matcher = stream, closed, matcher_with(own)
-        words = [word.encode() for word in (*_WORDS, *self.matcher.words)]
-        found = [lines_with(stream, words), self._logged_errors()]
+        found = [lines_with(stream, _telltales(own)), self._logged_errors()]
         for signature in self.matcher.wordless:
             matches = re.finditer(signature.pattern.lstrip("^").encode(), stream.text, re.MULTILINE)
             found.append(stream.indexes([min(match.start(), len(stream.text) - 1) for match in matches]))

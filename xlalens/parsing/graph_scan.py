@@ -81,7 +81,9 @@ class _Scan:
         end = self._dump_end(0)
         if end is not None and self._is(end, _END):
             return self._marks[end] + 1
-        return self._walk(0, in_dump=True)[1]
+        # A module this early may be that of an entry which began in the chunk before.
+        last, stop = self._walk(0, in_dump=True, own_module=True)
+        return last if stop is not None else None
 
     def _dump_end(self, mark: int) -> int | None:
         """The mark that ends an entry, provided that no more than the entry's own module lies before it."""

@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xlalens.framing.cells import cells, distinct, forms, word, words
 from xlalens.framing.stream import Ints, Stream
 from xlalens.grammar import pattern
 from xlalens.parsing.amounts import decode_form, unit_of
-from xlalens.parsing.cells import cells, distinct, forms, word, words
 from xlalens.parsing.metric_lines import select, tidy
 from xlalens.parsing.metrics import unreadable
-from xlalens.parsing.scanning import offsets_of
+from xlalens.parsing.scanning import count_of, offsets_of
 from xlalens.records.metrics import CACHE_HITS, FALLBACK_PREFIX, STEPS, TRACKED
 
 _OPENING = r"(?:(<METRIC>)|<COUNTER>) (<NAME>)\n"
@@ -103,8 +103,8 @@ def _search(stream: Stream, opened: bool, closed: bool, follows: Follows) -> tup
     # Fields without their opening line, and the reverse; then fields in the middle of a line.
     clean = (metrics[first:stop] == samples[first + 1 : stop + 1]).all()
     clean &= (counters[first:stop] == values[first + 1 : stop + 1]).all()
-    clean &= text.count(b"TotalSamples:") == np.count_nonzero(samples)
-    clean &= len(offsets_of(text, [b"[MetricsData"])) == np.count_nonzero(steps)
+    clean &= count_of(text, b"TotalSamples:") == np.count_nonzero(samples)
+    clean &= count_of(text, b"[MetricsData") == np.count_nonzero(steps)
     metrics[:-2] &= samples[1:-1] & ((heads[2:] == word(b"  Accumulator:")) | (heads[2:] == word(b"  Counter:")))
     clean &= np.count_nonzero(metrics[:stop]) == np.count_nonzero(samples[first + 1 : stop + 1])
     counted = np.flatnonzero(counters[:-1] & values[1:])

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from xlalens.framing.cells import cells, forms
 from xlalens.framing.clock import time_of
 from xlalens.framing.stream import Ints, Stream
-from xlalens.parsing.cells import cells, forms
 from xlalens.parsing.scanning import Scanned, offsets_of
 from xlalens.records.events import LAST_LINES, Ending
 

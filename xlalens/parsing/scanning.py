@@ -58,3 +58,8 @@ def lines_with(stream: Stream, words: Iterable[bytes]) -> Ints:
     """The indexes of the lines that hold any of these words."""
     offsets = offsets_of(stream.text, words)
     return np.unique(stream.indexes(offsets)) if offsets else np.empty(0, np.int64)
+
+
+def count_of(text: bytes, word: bytes) -> int:
+    """Faster than `bytes.count`, which has no SIMD."""
+    return len(_automaton((word,)).find_matches_as_indexes(text))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xlalens.framing.cells import Digits, cells, forms
 from xlalens.framing.stream import Stream
 from xlalens.grammar import pattern
-from xlalens.parsing.cells import Digits, cells, forms
 from xlalens.parsing.scanning import Scanned, offsets_of
 
 #: What a line doesn't give is NaN, or -1 for an integer. `clock` is the second of the day.

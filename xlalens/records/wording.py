@@ -11,7 +11,7 @@ _SIZE_UNITS = tuple((1024.0**power, 1024.0**power, f"{'KMGTP'[power - 1]}iB") fo
 def scale(value: float, unit: str) -> tuple[float, str]:
     """The divisor and the suffix that make a value readable."""
     steps, base = {"ns": (_TIME_UNITS, "ns"), "bytes": (_SIZE_UNITS, "B")}.get(unit, ((), ""))
-    return next(((size, suffix) for least, size, suffix in steps if abs(value) >= least), (1.0, base))
+    return next(((size, suffix) for least, size, suffix in steps if abs(value) >= least * 0.9995), (1.0, base))
 
 
 def digits(value: float) -> str:

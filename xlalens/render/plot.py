@@ -68,7 +68,7 @@ def inline_svg(chart: Chart, number: int) -> str:
         figure.savefig(
             text, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
-    svg = text.getvalue()[text.getvalue().index("<svg") :].replace(_INK, "currentColor")
+    svg = text.getvalue()[text.getvalue().index("<svg") :].replace(_INK, "currentColor").replace(_BLUE, "var(--line)")
     return re.sub(r'<g id="\w+_\d+"', "<g", svg)
 
 

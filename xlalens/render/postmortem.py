@@ -36,7 +36,7 @@ def layout_postmortem(result: Postmortem, every_worker: bool = False) -> list[Bl
         rows = [
             [
                 each.time or f"line {each.evidence.line}",
-                shortened(id_ranges(each.workers, 2), 18),
+                ids if len(ids := id_ranges(each.workers)) <= 18 else plural(len(each.workers), "worker"),
                 shortened(each.what, 38),
             ]
             for each in result.timeline[:_MOST_ROWS]

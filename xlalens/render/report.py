@@ -108,7 +108,7 @@ def _main_metric(report: Report) -> str | None:
 
 def _workers(report: Report, every_worker: bool) -> Iterator[Block]:
     main = _main_metric(report)
-    for name in report.shown if every_worker else [main] if main else []:
+    for name in sorted(report.shown, key=lambda name: name != main) if every_worker else [main] if main else []:
         workers = [worker for worker in report.workers if name in worker.metrics]
         labels = {worker.id: f"worker {worker.id}" for worker in workers}
         caption = ""

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -13,8 +14,9 @@ from xlalens.sources.cloud_logging import cloud_lines, is_cloud_export
 from xlalens.sources.decoding import LARGEST_DOCUMENT, READ_ERRORS, Blocks, decode, not_text, read_blocks
 from xlalens.sources.notebooks import is_notebook, notebook_lines, salvaged_lines
 from xlalens.sources.paths import STDIN, Source, reason
+from xlalens.sources.remote import is_url, open_url, read_range
 
-CHUNK_SIZE = 4 << 20
+CHUNK_SIZE, POD_CHUNK_SIZE = 4 << 20, 32 << 20
 #: A longer line is read in pieces. The longest real ones, HLO constants, are a few megabytes.
 LONGEST_LINE = 32 << 20
 
@@ -37,9 +39,15 @@ class Chunk:
     def read(self) -> bytes:
         if self.data is not None:
             return self.data
-        with open(self.name, "rb") as file:
-            file.seek(self.start)
-            return file.read(self.stop - self.start)
+        if is_url(self.name):
+            data = read_range(self.name, self.start, self.stop)
+        else:
+            with open(self.name, "rb") as file:
+                file.seek(self.start)
+                data = file.read(self.size)
+        if len(data) < self.size:
+            raise OSError("the file is shorter than it was")
+        return data
 
 
 def is_plain(head: bytes) -> bool:
@@ -58,7 +66,7 @@ class Reader:
         self.head = b""
         #: Bytes of the source itself that the chunks so far stand for.
         self.position = 0
-        self._size = size
+        self.size = size
 
     def __iter__(self) -> Iterator[Chunk]:
         try:
@@ -70,6 +78,8 @@ class Reader:
     def _open(self) -> AbstractContextManager[BinaryIO]:
         if self.source.data is not None:
             return io.BytesIO(self.source.data)
+        if is_url(self.source.path):
+            return open_url(self.source.path, self.source.size or 0)
         return nullcontext(sys.stdin.buffer) if self.source.path == STDIN else open(self.source.path, "rb")
 
     def _chunks(self, file: BinaryIO) -> Iterator[Chunk]:
@@ -94,14 +104,15 @@ class Reader:
             yield block
 
     def _ranges(self, file: BinaryIO, size: int) -> Iterator[Chunk]:
-        start = 0
+        # Whoever reads the range may be in another folder.
+        start, path = 0, self.source.path if is_url(self.source.path) else os.path.abspath(self.source.path)
         while start < size:
-            file.seek(min(start + self._size, size) - 1)
+            file.seek(min(start + self.size, size) - 1)
             rest = file.readline(LONGEST_LINE)
             if len(rest) == LONGEST_LINE:
                 self._long_line()
             self.position = stop = min(file.tell(), size) if rest else size
-            yield Chunk(self.source.path, start=start, stop=stop)
+            yield Chunk(path, start=start, stop=stop)
             start = stop
 
     def _cut(self, blocks: Blocks) -> Iterator[Chunk]:
@@ -110,8 +121,8 @@ class Reader:
             for block in blocks:
                 searched = len(pending)
                 pending += block
-                while (end := pending.find(b"\n", max(searched, self._size - 1)) + 1) or len(pending) > (
-                    self._size + LONGEST_LINE
+                while (end := pending.find(b"\n", max(searched, self.size - 1)) + 1) or len(pending) > (
+                    self.size + LONGEST_LINE
                 ):
                     if not end:
                         self._long_line()
@@ -156,7 +167,7 @@ class Reader:
         for number, line in lines:
             numbers.append(number)
             data += line.encode(errors="replace") + b"\n"
-            if len(data) >= self._size:
+            if len(data) >= self.size:
                 yield Chunk(self.source.name, bytes(data), numbers=tuple(numbers))
                 numbers, data = [], bytearray()
         if data:

@@ -1,5 +1,6 @@
 """Turns the paths a user gives into the list of files to read."""
 
+import glob
 import os
 import shutil
 import stat
@@ -12,6 +13,7 @@ from typing import IO
 
 from xlalens.records.common import Problem, XlalensError, natural
 from xlalens.records.metrics import HOW_TO_WRITE_METRICS
+from xlalens.sources.remote import is_url, list_urls
 
 STDIN = "-"
 _NEVER_LOGS = {"__pycache__", "node_modules", "site-packages"}
@@ -53,11 +55,18 @@ def find_sources(paths: Sequence[str], problems: list[Problem]) -> list[Source]:
         if path == STDIN:
             sources.append(Source(STDIN))
             continue
-        try:
-            status = os.stat(path)
-        except (OSError, ValueError) as error:
-            raise XlalensError(f"{path}: {reason(error)}.\n{HOW_TO_WRITE_METRICS}") from error
-        sources += _walk(path, status, seen, problems)
+        if is_url(path):
+            known = {source.name for source in sources}
+            sources += (Source(url, size, url == path) for url, size in list_urls(path) if url not in known)
+            continue
+        for match in (
+            [path] if os.path.lexists(path) else sorted(glob.glob(path, recursive=True), key=natural) or [path]
+        ):
+            try:
+                status = os.stat(match)
+            except (OSError, ValueError) as error:
+                raise XlalensError(f"{match}: {reason(error)}.\n{HOW_TO_WRITE_METRICS}") from error
+            sources += _walk(match, status, seen, problems)
     return sources
 
 

@@ -1,0 +1,185 @@
+"""The same answer inline, in a pool, from S3 and on Dask. The servers are real ones, on loopback."""
+
+import gzip
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from helpers import SAMPLES, cli, cli_json
+from hypothesis import given
+from hypothesis import strategies as st
+from record import free_port
+
+import xlalens
+from xlalens.collect import executor
+from xlalens.collect.read import Settings, read_paths
+from xlalens.framing import separate as framing
+from xlalens.framing.launchers import launchers
+
+LOGS = sorted([*SAMPLES.glob("*.gz"), SAMPLES / "ragged", *(SAMPLES / "failed").iterdir()])
+POD = SAMPLES / "pod-slow-worker.log.gz"
+
+
+def answers(path, **settings):
+    run = xlalens.Run(read_paths([str(path)], Settings(**{"jobs": 1, **settings})))
+    questions = [run.report, run.postmortem, *([run.recompiles] if path.name == "ragged" else [])]
+    return json.dumps([question().to_dict() for question in questions])
+
+
+@pytest.mark.parametrize("path", LOGS, ids=lambda path: path.name)
+def test_a_pool_and_any_chunk_size_give_the_same_bytes(path):
+    expected = answers(path)
+    assert answers(path, chunk_size=7 if "failed" in path.parts or path.name == "healthy.log.gz" else 2000) == expected
+    assert answers(path, chunk_size=5000, jobs=2, pool_from=0) == expected
+
+
+def test_a_small_input_starts_no_pool(monkeypatch):
+    monkeypatch.delattr(executor, "ProcessPoolExecutor")
+    assert len(xlalens.load(POD, jobs=8).report().workers) == 4
+
+
+PIECES = [
+    *(each.sample.removesuffix("text") for each in launchers()),
+    "2021-03-09 14:00:31  [] ",
+    "2021-03-09T14:00:31Z ",
+    "> ",
+    " ",
+    "[",
+    "]",
+    "(",
+    "x",
+    "\n",
+    "\n",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=60))
+def test_lines_are_sorted_in_bulk_as_they_are_one_by_one(pieces):
+    def streams(few):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(framing, "_FEW", few)
+            found, _ = framing.separate("".join(pieces).encode(), launchers())
+        return [
+            (label, each.text, each.numbers.tolist(), list(filter(None, [] if each.stamps is None else each.stamps)))
+            for label, each in found.items()
+        ]
+
+    assert streams(0) == streams(10**9)
+
+
+@contextmanager
+def serving(command, port=None, **options):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options) as process:
+        try:
+            for _ in range(300 if port else 0):
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", int(port))) == 0:
+                        break
+                time.sleep(0.1)
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """The environment in which s3://logs/ is a folder that rclone serves."""
+    rclone = shutil.which("rclone") or pytest.skip("needs rclone 1.65 or later on the PATH, as an S3 server")
+    root, port = tmp_path_factory.mktemp("s3"), free_port()
+    shutil.copytree(SAMPLES / "failed/jax-killed", root / "logs/run")
+    shutil.copy(POD, root / "logs/pod.log.gz")
+    (root / "logs/large.log").write_bytes(gzip.decompress(POD.read_bytes()) * 20)
+    with serving([rclone, "serve", "s3", root, "--addr", f"127.0.0.1:{port}", "--auth-key", "reader,letmein"], port):
+        own = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        own |= {"AWS_ACCESS_KEY_ID": "reader", "AWS_SECRET_ACCESS_KEY": "letmein", "AWS_DEFAULT_REGION": "us-east-1"}
+        yield (
+            root,
+            own
+            | {
+                "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+                "FSSPEC_S3_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+                "AWS_EC2_METADATA_DISABLED": "true",
+            },
+        )
+
+
+@pytest.mark.parametrize(
+    ("command", "path"),
+    [("report", "pod.log.gz"), ("report", "large.log"), ("postmortem", "run"), ("postmortem", "run/*.log")],
+)
+def test_s3_gives_what_the_files_give(s3, command, path):
+    root, environment = s3
+    remote = cli(command, f"s3://logs/{path}", "--format", "json", "--jobs", "2", env=environment)
+    assert remote.stdout.replace("s3://", "") == cli(command, f"logs/{path}", "--format", "json", cwd=root).stdout != ""
+
+
+def test_a_refused_or_missing_object_says_what_to_check(s3):
+    _, environment = s3
+    refused = cli("report", "s3://logs/pod.log.gz", env=environment | {"AWS_SECRET_ACCESS_KEY": "wrong"})
+    assert refused.returncode == 2 and "your credentials" in refused.stderr
+    assert "no such bucket, object or file" in cli("report", "s3://logs/absent.log", env=environment).stderr
+
+
+def test_a_missing_driver_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gcsfs", None)
+    with pytest.raises(xlalens.XlalensError, match=r"pip install .* gcsfs"):
+        xlalens.load("gs://bucket/run.log")
+
+
+@contextmanager
+def dask_cluster(folder, workers=2, **environment):
+    distributed, port = pytest.importorskip("distributed"), free_port()
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+        stack.enter_context(serving([*dask, "scheduler", "--port", port, *local], port, cwd=folder))
+        command = [*dask, "worker", address, "--nthreads", "1", "--no-nanny", *local]
+        processes = [
+            stack.enter_context(serving(command, cwd=folder, env=os.environ | environment)) for _ in range(workers)
+        ]
+        with distributed.Client(address) as client:
+            client.wait_for_workers(workers, timeout=60)
+        yield address, processes
+
+
+def test_dask_gives_the_same_bytes_even_when_a_worker_is_killed(tmp_path):
+    plain = tmp_path / "pod.log"
+    plain.write_bytes(gzip.decompress(POD.read_bytes()))
+    with dask_cluster(tmp_path) as (address, workers):
+        for path in LOGS:
+            assert answers(
+                path, scheduler=address, chunk_size=7 if path.name == "torchrun-hang.log" else 50_000
+            ) == answers(path)
+        assert cli_json("report", "pod.log", "--scheduler", address, cwd=tmp_path) == cli_json(
+            "report", "pod.log", cwd=tmp_path
+        )
+
+        def kill_half_way(done, total):
+            if done > total / 2:
+                workers[0].kill()
+
+        assert answers(plain, scheduler=address, chunk_size=20_000, progress=kill_half_way) == answers(plain)
+        assert workers[0].poll() is not None
+        # This path leads to the file in this process only.
+        with open(plain) as file, pytest.raises(xlalens.XlalensError, match="a path that they share"):
+            xlalens.load(f"/dev/fd/{os.dup2(file.fileno(), 777)}", scheduler=address)
+        os.close(777)
+
+
+def test_another_version_on_the_workers(tmp_path):
+    (tmp_path / "xlalens-0.0.1.dist-info").mkdir()
+    (tmp_path / "xlalens-0.0.1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: xlalens\nVersion: 0.0.1\n")
+    with dask_cluster(tmp_path, 1, PYTHONPATH=str(tmp_path)) as (address, _):
+        assert "has xlalens 0.0.1" in cli("report", POD, "--scheduler", address).stderr
+
+
+def test_an_unreachable_scheduler():
+    pytest.importorskip("distributed")
+    done = cli("report", POD, "--scheduler", f"tcp://127.0.0.1:{free_port()}")
+    assert done.returncode == 2 and "No Dask scheduler answers" in done.stderr

@@ -1,0 +1,93 @@
+"""Runs the chunk function on an existing Dask cluster."""
+
+import asyncio
+import logging
+import platform
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import import_module, metadata
+from typing import Any
+
+from xlalens.collect.chunk import Partial, Task, read_chunk
+from xlalens.collect.executor import Tag, in_order
+from xlalens.records.common import XlalensError
+
+_PATIENCE = 5
+#: How long a cluster may be without workers, as it is while they restart.
+_LONGEST_EMPTY = 60
+
+
+def run_on_cluster(tasks: Iterable[tuple[Tag, Task]], address: str) -> Iterator[tuple[Tag, Partial]]:
+    """Dask runs a dead worker's chunks again elsewhere, and the function is pure, so the result is the same."""
+    with _client(address) as client:
+        ahead = 2 * sum(client.nthreads().values())
+        yield from in_order(tasks, lambda task: _Remote(client, task), ahead)
+
+
+class _Remote:
+    def __init__(self, client: Any, task: Task) -> None:
+        self._client, self._name = client, task.chunk.name
+        self._future = client.submit(read_chunk, task, pure=False)
+
+    def done(self) -> bool:
+        return bool(self._future.done())
+
+    def result(self) -> Partial:
+        staffed = time.monotonic()
+        while time.monotonic() - staffed < _LONGEST_EMPTY:
+            try:
+                partial: Partial = self._future.result(timeout=_PATIENCE)
+            except (TimeoutError, asyncio.TimeoutError):
+                staffed = time.monotonic() if self._client.status == "running" and self._client.nthreads() else staffed
+                continue
+            except Exception as error:
+                raise XlalensError(
+                    f"The Dask cluster couldn't read {self._name}: {type(error).__name__}: {error}"
+                ) from error
+            if partial.error:
+                raise XlalensError(
+                    f"The Dask workers can't read {self._name}: {partial.error}. Give a URL, or a path that they share."
+                )
+            return partial
+        raise XlalensError(f"The Dask cluster has had no worker for {_LONGEST_EMPTY} s.")
+
+
+@contextmanager
+def _client(address: str) -> Iterator[Any]:
+    try:
+        distributed = import_module("distributed")
+    except ImportError:
+        raise XlalensError(
+            "--scheduler needs Dask. Install xlalens with its cluster extra: pip install '.[cluster]'."
+        ) from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    with warnings.catch_warnings():
+        # Versions are checked below, and an archive's chunks are large on purpose.
+        warnings.filterwarnings("ignore", "(?s).*(?:Mismatched versions|large graph)")
+        try:
+            client = distributed.Client(address, timeout=_PATIENCE, set_as_default=False)
+        except Exception as error:
+            raise XlalensError(f"No Dask scheduler answers at {address}: {error}") from error
+        with client:
+            _check_workers(client, address)
+            yield client
+
+
+def _check_workers(client: Any, address: str) -> None:
+    """Partial results are pickled records, so both ends must run the same code."""
+    if not client.nthreads():
+        raise XlalensError(f"The Dask scheduler at {address} has no workers.")
+    asked: list[tuple[str, Any, tuple[str, ...]]] = [
+        ("Python", platform.python_version, ()),
+        *((name, metadata.version, (name,)) for name in ("xlalens", "distributed", "numpy")),
+    ]
+    for name, function, arguments in asked:
+        ours, parts = function(*arguments), {"Python": 2, "numpy": 1}.get(name)
+        for worker, theirs in client.run(function, *arguments, on_error="return").items():
+            if not isinstance(theirs, str) or theirs.split(".")[:parts] != ours.split(".")[:parts]:
+                found = f"{name} {theirs}" if isinstance(theirs, str) else f"no {name}"
+                raise XlalensError(
+                    f"The Dask worker at {worker} has {found}, and this machine has {ours}. Install the same on both."
+                )

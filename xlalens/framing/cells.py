@@ -1,0 +1,110 @@
+"""Reads one short field from each of many lines at once, with numpy.
+
+Fields are grouped by their form: their text with every digit as 0. A log has few forms, so each can be checked against
+a grammar's terminal and taken apart in Python, while the digits of all its fields are converted together.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from xlalens.framing.stream import ZEROED, Ints
+
+#: Gives the number at a span of a form: one for a single text, or an array for many.
+Digits = Callable[[int, int], Ints]
+
+_MIXERS = np.array([pow(0x9E3779B97F4A7C15, power, 1 << 64) for power in range(1, 33)], np.uint64)
+_POWERS = 10 ** np.arange(18, -1, -1)
+_WIDEST = 8 * len(_MIXERS)
+
+
+def _blocks(buffer: Any, width: int, kind: str | None = None) -> Ints:
+    """A view with an element of so many bytes at every offset."""
+    return np.ndarray(max(len(buffer) - width + 1, 0), kind or f"V{width}", buffer, strides=(1,))
+
+
+def words(text: bytes, offsets: Ints) -> Ints:
+    """The eight bytes at each of some rising offsets, as one integer to compare with `word`. Zero near the end."""
+    found, inside = np.zeros(len(offsets), np.uint64), offsets.searchsorted(len(text) - 8, "right")
+    found[:inside] = _blocks(text, 8, "<u8")[offsets[:inside]]
+    return found
+
+
+def word(text: bytes) -> np.uint64:
+    return np.uint64(int.from_bytes(text[:8], "little"))
+
+
+def cells(text: bytes, starts: Ints, stops: Ints) -> Ints:
+    """A row of bytes for each span, padded with NULs."""
+    lengths = np.minimum(np.maximum(stops - starts, 0), _WIDEST)
+    width = -(-int(lengths.max(initial=1) or 1) // 8) * 8
+    inside = int(starts.searchsorted(len(text) - width, "right"))
+    table = np.zeros((len(starts), width), np.uint8)
+    table.view(f"V{width}")[:inside, 0] = _blocks(text, width)[starts[:inside]]
+    for row, start in enumerate(starts[inside:].tolist(), inside):
+        table[row, : len(text) - start] = np.frombuffer(text[start:], np.uint8)
+    wide = table.view(np.uint64)
+    wide &= _masks(width).take(lengths, axis=0)
+    return table
+
+
+@cache
+def _masks(width: int) -> Ints:
+    """For each length, a row that keeps so many bytes."""
+    return (np.tri(width + 1, width, -1, np.uint8) * np.uint8(255)).view(np.uint64)
+
+
+def joined(text: bytes, starts: Ints, lengths: Ints) -> tuple[bytes, Ints]:
+    """These spans one after another, and where each lies in the result."""
+    places = np.append(0, lengths.cumsum())
+    result = bytearray(int(places[-1]))
+    # Two blocks of the largest power of two that fits, one from each end, cover any span.
+    powers = np.frexp(lengths.astype(np.float32 if len(text) < 1 << 24 else np.float64))[1].astype(np.int8) - 1
+    for power in np.flatnonzero(np.bincount(powers + 1)[1:]).tolist():
+        chosen = np.flatnonzero(powers == power)
+        source, target = _blocks(text, 1 << power), _blocks(result, 1 << power)
+        start, place, rest = starts[chosen], places[chosen], lengths[chosen] - (1 << power)
+        target[place] = source[start]
+        target[place + rest] = source[start + rest]
+    return bytes(result), places
+
+
+def distinct(table: Ints) -> tuple[list[bytes], Ints]:
+    """The distinct rows, and each row's index among them."""
+    wide = table.view(np.uint64)
+    hashes = wide @ _MIXERS[: wide.shape[1]]
+    ordered = np.sort(hashes)
+    known = ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+    indexes = known.searchsorted(hashes)
+    examples = np.empty(len(known), np.int64)
+    examples[indexes] = np.arange(len(indexes))
+    if not np.array_equal(wide[examples].take(indexes, axis=0), wide):
+        # Two rows had the same hash.
+        _, examples, indexes = np.unique(wide, axis=0, return_index=True, return_inverse=True)
+    return table[examples].view(f"S{table.shape[1]}").ravel().tolist(), indexes.ravel()
+
+
+def groups(indexes: Ints, count: int) -> tuple[Ints, list[int]]:
+    """The rows in the order of their indexes, and where each index's rows start and end in that order."""
+    order = np.argsort(indexes.astype(np.uint16) if count < 1 << 16 else indexes, kind="stable")
+    return order, [0, *np.bincount(indexes, minlength=count).cumsum().tolist()]
+
+
+def forms(table: Ints) -> Iterator[tuple[bytes, Ints, Digits]]:
+    """Each form, the rows that have it, and the reader of their digits."""
+    zeroed = np.frombuffer(table.tobytes().translate(ZEROED), np.uint8).reshape(table.shape)
+    found, indexes = distinct(zeroed)
+    order, edges = groups(indexes, len(found))
+    ordered = table.take(order, axis=0) if len(found) > 1 else table
+    for form, (first, stop) in zip(found, pairwise(edges), strict=True):
+        yield form, order[first:stop], _reader(ordered[first:stop])
+
+
+def _reader(table: Ints) -> Digits:
+    def digits(start: int, stop: int) -> Ints:
+        return (table[:, start:stop] & 15) @ _POWERS[len(_POWERS) - stop + start :]
+
+    return digits
