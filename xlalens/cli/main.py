@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -58,13 +59,26 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Importing pandas alone would set off hundreds of collections, and records hold few cycles.
     gc.set_threshold(100_000)
+    # As an exception, it removes a half-written file and ends the pool on its way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="xlalens")
-    except (XlalensError, OSError) as error:
-        from xlalens.render.document import harmless
+    except (XlalensError, OSError, MemoryError) as error:
+        _fail(error)
+    finally:
+        # It spares the last collection, which would walk all of pandas.
+        gc.freeze()
 
-        print("xlalens:", "\n".join(map(harmless, str(error).split("\n"))), file=sys.stderr)
-        if isinstance(error, OSError):
-            # Python would try the failed write again as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        sys.exit(2)
+
+def _fail(error: Exception) -> None:
+    from xlalens.render.document import harmless
+
+    message = str(error)
+    if isinstance(error, MemoryError):
+        message = "Out of memory. Try --jobs 1, or fewer files at once."
+    elif isinstance(error, OSError):
+        message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+        # Python would try a failed write again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    print("xlalens:", "\n".join(map(harmless, message.split("\n"))), file=sys.stderr)
+    sys.exit(2)

@@ -73,3 +73,4 @@ def _pooled(tasks: Iterable[tuple[Tag, Task]], jobs: int) -> Iterator[tuple[Tag,
 
 def _leave_interrupts_to_parent() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)

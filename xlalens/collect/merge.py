@@ -7,12 +7,15 @@ from typing import Any
 from xlalens.collect.chunk import Partial
 from xlalens.collect.origin import Origin
 from xlalens.framing.launchers import Label
+from xlalens.framing.separate import check_worker_count
 from xlalens.framing.stream import EMPTY, Stream
 from xlalens.parsing.scanning import Scanned, Scanner
 from xlalens.records.common import Damage
 
 #: Damage beyond this much in one file is counted, not listed.
 MOST_LISTED = 50
+#: The most that is held of one module, graph or event.
+LARGEST_BLOCK = 100 << 20
 
 
 class FileMerger:
@@ -23,6 +26,7 @@ class FileMerger:
         self.unlisted = 0
         self._scanners = scanners
         self._tails: dict[tuple[Label, str], Stream] = {}
+        self._due: dict[tuple[Label, str], int] = {}
         self._lines = 0
 
     def add(self, partial: Partial) -> None:
@@ -31,6 +35,7 @@ class FileMerger:
         for label, topics in partial.streams.items():
             if label not in self.origins:
                 self.origins[label] = Origin(self.file, label)
+                check_worker_count(len(self.origins))
             for topic, scanned in topics.items():
                 self._join(label, topic, scanned)
         self._lines += partial.lines
@@ -49,11 +54,25 @@ class FileMerger:
     def _join(self, label: Label, topic: str, scanned: Scanned) -> None:
         seam = self._tails.get((label, topic), EMPTY) + scanned.head.shifted(self._lines)
         if scanned.records is None:
-            self._tails[label, topic] = self._settle(label, topic, seam, closed=False) if scanned.head.text else seam
+            self._tails[label, topic] = self._carry(label, topic, seam) if scanned.head.text else seam
         else:
             self._settle(label, topic, seam, closed=True)
             self._keep(label, [_shifted(record, self._lines) for record in scanned.records])
             self._tails[label, topic] = scanned.tail.shifted(self._lines)
+
+    def _carry(self, label: Label, topic: str, seam: Stream) -> Stream:
+        """What is left of a seam that no block's start has closed yet."""
+        if len(seam.text) > LARGEST_BLOCK:
+            self.damage.append(
+                Damage(int(seam.numbers[0]), f"a block is over {LARGEST_BLOCK >> 20} MiB, and is cut there")
+            )
+            return self._settle(label, topic, seam, closed=True)
+        # A block of many chunks is looked at again only each time it has doubled.
+        if len(seam.text) < self._due.get((label, topic), 0):
+            return seam
+        rest = self._settle(label, topic, seam, closed=False)
+        self._due[label, topic] = 2 * len(rest.text)
+        return rest
 
     def _settle(self, label: Label, topic: str, stream: Stream, closed: bool) -> Stream:
         if not stream.text:

@@ -18,6 +18,7 @@ Digits = Callable[[int, int], Ints]
 
 _MIXERS = np.array([pow(0x9E3779B97F4A7C15, power, 1 << 64) for power in range(1, 33)], np.uint64)
 _POWERS = 10 ** np.arange(18, -1, -1)
+_TABLE_BITS = 20
 _WIDEST = 8 * len(_MIXERS)
 
 
@@ -78,13 +79,23 @@ def distinct(table: Ints) -> tuple[list[bytes], Ints]:
     hashes = wide @ _MIXERS[: wide.shape[1]]
     ordered = np.sort(hashes)
     known = ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
-    indexes = known.searchsorted(hashes)
+    indexes = _places(known, hashes)
     examples = np.empty(len(known), np.int64)
     examples[indexes] = np.arange(len(indexes))
     if not np.array_equal(wide[examples].take(indexes, axis=0), wide):
         # Two rows had the same hash.
         _, examples, indexes = np.unique(wide, axis=0, return_index=True, return_inverse=True)
     return table[examples].view(f"S{table.shape[1]}").ravel().tolist(), indexes.ravel()
+
+
+def _places(known: Ints, hashes: Ints) -> Ints:
+    """Each hash's index among the known ones: by a table of their top bits where those differ, which is far faster."""
+    tops = known >> np.uint64(64 - _TABLE_BITS)
+    if len(hashes) < 1000 or (tops[1:] == tops[:-1]).any():
+        return known.searchsorted(hashes)
+    table = np.empty(1 << _TABLE_BITS, np.int32)
+    table[tops] = np.arange(len(known))
+    return table.take((hashes >> np.uint64(64 - _TABLE_BITS)).view(np.int64))
 
 
 def groups(indexes: Ints, count: int) -> tuple[Ints, list[int]]:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import count, pairwise, repeat
 
 import numpy as np
@@ -12,6 +12,7 @@ from xlalens.framing.cells import cells, distinct, groups, joined
 from xlalens.framing.launchers import CUSTOM, STAMP, UNLABELLED, Label, Launcher, read_label
 from xlalens.framing.stream import Ints, Stream, offsets_of_byte
 from xlalens.framing.terminal import clean, split_redraws
+from xlalens.records.common import XlalensError
 
 #: Markdown's quote marks, which come before everything else in a quoted paste.
 _QUOTE = r"(?:> ?){0,3}"
@@ -19,6 +20,7 @@ _QUOTE = r"(?:> ?){0,3}"
 _GROUP = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\])|\((?:\?P<\w+>|(?!\?))")
 #: Fewer lines than this are quicker matched one by one.
 _FEW = 2000
+MOST_LABELS = 16_384
 _LONGEST_IN_BULK = 128
 _PIECE = 3 << 19
 #: A time in whole seconds, and the space after it.
@@ -40,7 +42,16 @@ def separate(
         prefixes = _Prefixes(whole, known)
         for label, stream in (_by_label(whole, prefixes) if len(prefixes.labels) > 1 else {UNLABELLED: whole}).items():
             parts[label] += [stream] if stream.text else []
+        check_worker_count(len(parts))
     return {label: split_redraws(Stream.joining(own)) for label, own in parts.items() if own}, newlines
+
+
+def check_worker_count(labels: int) -> None:
+    if labels > MOST_LABELS:
+        raise XlalensError(
+            f"A file has more than {MOST_LABELS:,} workers or processes, which is the limit. "
+            "If you gave --prefix, its groups may be catching text that changes from line to line."
+        )
 
 
 def _pieces(data: bytes) -> Iterator[bytes]:
@@ -78,15 +89,18 @@ class _Prefixes:
     """Each line's label, the time before it, and where its own text starts."""
 
     def __init__(self, whole: Stream, known: tuple[Launcher, ...]) -> None:
-        self._whole, self._known = whole, known
+        self._whole, self._known, self._whole_label = whole, known, _whole_label_reader(known)
         self.labels: defaultdict[Label, int] = defaultdict(count().__next__)
-        self.by_line = np.full(len(whole), self.labels[UNLABELLED])
-        self.stamps = np.empty(len(whole), object)
+        self.by_line = np.full(len(whole), self.labels[UNLABELLED], np.int32)
         self.text_starts = whole.starts[:-1].copy()
         candidates = np.flatnonzero(_openings(known)[np.frombuffer(whole.text, np.uint8)[self.text_starts]])
         if len(candidates) > _FEW and known[0].name != CUSTOM:
             candidates = self._read_in_bulk(candidates)
         self._read_each(candidates)
+
+    @cached_property
+    def stamps(self) -> Ints:
+        return np.empty(len(self._whole), object)
 
     def _read_each(self, lines: Ints) -> None:
         whole, known, match = self._whole, self._known, _matcher(self._known)
@@ -147,12 +161,21 @@ class _Prefixes:
         return np.concatenate([rest, lines[~sure]])
 
     def _settled(self, prefix: bytes, with_time: bool) -> tuple[int, int]:
-        """The label's number and its length, if it takes up all of this text, and otherwise -1."""
+        """The label's number and its length, or -1."""
+        label = self._whole_label(prefix, with_time)
+        return (self.labels[label], len(prefix)) if label else (-1, 0)
+
+
+@cache
+def _whole_label_reader(known: tuple[Launcher, ...]) -> Callable[[bytes, bool], Label | None]:
+    @lru_cache(1 << 14)
+    def read(prefix: bytes, with_time: bool) -> Label | None:
+        """The label, if it takes up all of this text."""
         line = b"0000-00-00 00:00:00 " * with_time + prefix
-        found = _matcher(self._known)(line, 0, len(line))
-        if not found or found.span(2) != (len(line) - len(prefix), len(line)):
-            return -1, 0
-        return self.labels[_read_label(line, self._known)[0]], len(prefix)
+        found = _matcher(known)(line, 0, len(line))
+        return read_label(line, known)[0] if found and found.span(2) == (len(line) - len(prefix), len(line)) else None
+
+    return read
 
 
 def _by_label(whole: Stream, prefixes: _Prefixes) -> dict[Label, Stream]:
