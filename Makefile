@@ -5,7 +5,7 @@ LIVE_PACKAGES ?= torch==2.9.0 torch_xla==2.9.0 'jax>=0.6,<0.11'
 LIBDIR = $(shell .venv-live/bin/python -c 'import sysconfig; print(sysconfig.get_config_var("LIBDIR"))')
 LIVE = PJRT_DEVICE=CPU LD_LIBRARY_PATH="$(LIBDIR)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" .venv-live/bin/python
 
-.PHONY: demo test lint test-live samples bench
+.PHONY: demo test lint test-live samples picture bench
 
 demo: .venv/installed
 	@.venv/bin/xlalens report sample_logs/pod-slow-worker.log.gz
@@ -24,6 +24,9 @@ test-live: .venv-live/installed
 
 samples: .venv-live/installed
 	$(LIVE) sample_logs/record.py
+
+picture: .venv/installed
+	.venv/bin/xlalens plot sample_logs/pod-slow-worker.log.gz --output docs/overview.png
 
 bench: .venv-live/installed
 	$(LIVE) -m benchmarks $(BENCH)

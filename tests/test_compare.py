@@ -65,3 +65,9 @@ def test_a_saved_report_and_the_gate(tmp_path):
 def test_a_baseline_saved_by_the_first_release_still_opens():
     result = xlalens.compare(ROOT / "tests/stored/report-1.json", SAMPLES / "item.log.gz")
     assert [finding["rule"] for finding in result.new_findings] == ["host-sync"]
+
+
+def test_one_graph_a_step_in_place_of_three_is_no_regression(chance):
+    three = train(chance, 40, each_step=lambda process, _: process.add("ExecuteTime", 10 * MS, 10 * MS))[1]
+    found = changed(three, train(chance, 40, typical=20 * MS)[1])
+    assert {each.direction for name, each in found.items() if name.startswith("execut")} == {"better"}

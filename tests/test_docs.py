@@ -56,3 +56,10 @@ def test_the_public_names():
         "report",
         "table",
     ]
+
+
+def test_the_readme_shows_real_output():
+    shown = [block.split("\n", 1) for block in blocks(ROOT / "README.md", "console")]
+    assert len(shown) >= 3
+    for command, output in shown:
+        assert cli(*shlex.split(command)[2:], cwd=ROOT).stdout.startswith(output.removesuffix("...\n")), command

@@ -13,6 +13,7 @@ from fuzz_targets import TARGETS, seeds
 from helpers import SAMPLES, cli, read, report
 
 import xlalens
+from xlalens.collect.read import Settings, read_paths
 
 POD = SAMPLES / "pod-slow-worker.log.gz"
 SEEDS = seeds()
@@ -127,10 +128,8 @@ def test_too_many_workers_is_a_clear_error():
 
 def test_a_line_past_the_limit_is_listed_and_the_rest_is_used(tmp_path, monkeypatch):
     monkeypatch.setattr("xlalens.sources.chunks.LONGEST_LINE", 1000)
-    data = b"x" * 50_000 + b"\ncompleted step: 1, seconds: 1.0\n"
+    data = b"x" * 600_000 + b"\ncompleted step: 1, seconds: 1.0\n"
     (tmp_path / "run.log").write_bytes(data)
-    from xlalens.collect.read import Settings, read_paths
-
     for run in (read(data, chunk_size=100), xlalens.Run(read_paths([str(tmp_path)], Settings(chunk_size=100)))):
         assert run.table("steps")["line"].tolist() == [2] and "line longer" in run.report().problems[0].message
 

@@ -248,3 +248,12 @@ def test_the_json_has_the_contracts_keys():
     assert {"kind", "workers", "confidence", "message", "advice", "evidence"} <= document["cause"].keys()
     assert [(each["workers"], each["count"]) for each in document["fallout"]] == [(["p1"], 1)]
     assert [(each["id"], each["last_step"]) for each in document["workers"]] == [("p0", 4), ("p1", 4)]
+
+
+def test_a_settings_file_is_no_silent_worker():
+    files = {f"{host}.log": text(*STEPS, *CLOSED) for host in ("alpha", "beta")} | {
+        "gamma.log": "starting\n",
+        "config.yaml": "lr: 1\n",
+    }
+    result = postmortem(files)
+    assert ([worker.id for worker in result.workers], result.cause.workers) == (["alpha", "beta", "gamma"], ["gamma"])

@@ -83,3 +83,30 @@ def test_tables():
 def test_help_loads_no_heavy_library():
     code = "import sys, xlalens.cli.main; print({'pandas', 'numpy', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_run_that_ended_in_an_error_does_not_pass_for_healthy(chance):
+    notes = read([*train(chance, 9)[1], "KeyError: 'labels'\n"]).report().notes
+    assert len(notes) == 1 and "xlalens postmortem" in notes[0]
+
+
+def test_the_files_of_an_xla_dump_are_no_workers(chance):
+    dump = {
+        f"run/xla_dump/module_000{n}.jit_f.{name}": "HloModule f\n"
+        for n in range(2)
+        for name in ("ir.ll", "before_optimizations.txt")
+    }
+    result = read({"run/metrics.txt": train(chance, 9)[1], **dump}).report()
+    assert ([worker.id for worker in result.workers], result.notes) == (["main"], [])
+
+
+def test_a_fallback_gets_its_call_site(chance):
+    block = [
+        "Execution Cause",
+        "  most likely user code trying to access tensor value",
+        "  Graph Hash: 1f",
+        "  fit (/srv/job/train.py:22)",
+    ]
+    reports = train(chance, 9, each_step=lambda process, _: process.count("aten::histc"))[1]
+    (finding,) = read([*reports, *(f"Execution Analysis: {line}\n" for line in block * 9)]).report().findings
+    assert finding.rule == "cpu-fallback" and "/srv/job/train.py:22 (9 times)" in finding.message

@@ -81,6 +81,7 @@ class Verdict:
 class Check(Result):
     passed: bool
     budgets: list[Verdict]
+    notes: list[str]
 
 
 def parse_budgets(given: Mapping[str, object], place: str = "") -> list[Budget]:
@@ -138,7 +139,7 @@ def _judge(budget: Budget, measured: Measured, allow_recent: bool) -> Verdict:
         if measured.warnings is None:
             return verdict("undecided", None, None, "Findings come from a log.")
         count = len(measured.warnings)
-        named = (f"{rule}: {message}" for rule, message in measured.warnings)
+        named = (message for _, message in measured.warnings)
         return verdict("kept", count, count) if count <= budget.limit else verdict("breached", count, count, *named)
     values = [(_value(budget.name, process), process) for process in measured.processes]
     known = [(value, process) for value, process in values if value is not None]

@@ -31,4 +31,4 @@ def check(
     warnings = [(finding.rule, finding.message) for finding in report.findings if finding.severity == "warning"]
     verdicts = judge(budgets, Measured(report.processes, report.counters, percentiles, warnings), allow_recent)
     allowed = ("kept", "undecided") if allow_undecided else ("kept",)
-    return Check(report.problems, all(verdict.status in allowed for verdict in verdicts), verdicts)
+    return Check(report.problems, all(verdict.status in allowed for verdict in verdicts), verdicts, report.notes)

@@ -185,6 +185,13 @@ def _percentiles(base: _Side, new: _Side, per: str, step_time: float) -> Iterato
         if not (base.metrics(family) and new.metrics(family)):
             continue
         old, now = base.metrics(family)[0], new.metrics(family)[0]
+        # One graph a step in place of three is slower by the graph, and may well be faster by the step.
+        rates = [
+            round(metric["count"] / len(side.processes) / side.length(per))
+            for side, metric in ((base, old), (new, now))
+        ]
+        if family != "compile" and per == "step" and rates[0] != rates[1] and min(rates):
+            continue
         for key in (key for key in old["percentiles"] if key in now["percentiles"]):
             above = 1 - float(key) / 100
             # With so few samples above it, a percentile is only the slow first execution.

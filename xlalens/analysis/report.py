@@ -19,6 +19,8 @@ from xlalens.analysis.steady import Found, can_skip, figures_from_lines, remaind
 from xlalens.analysis.timeline import timelines
 from xlalens.collect.log import Log
 from xlalens.collect.segments import Segment
+from xlalens.framing.loggers import split_prefix
+from xlalens.parsing.signatures import matcher_with
 from xlalens.records.common import Problem, XlalensError, file_line, natural
 from xlalens.records.metrics import DEFAULT_WINDOW, HEADLINE, HOW_TO_WRITE_METRICS, STEP_TIME
 from xlalens.records.wording import listed, workers_named
@@ -184,8 +186,18 @@ def _known(counters: "pd.Series[Any]") -> dict[str, int]:
     return {str(name): int(value) for name, value in counters.dropna().sort_index().items()}
 
 
+def _tells_of_failure(line: str) -> bool:
+    matched = matcher_with(()).match(split_prefix(line.encode())[1].decode(errors="replace"))
+    return bool(matched and matched[0].role in ("cause", "hint", "fallout", "exit"))
+
+
 def _notes(log: Log) -> list[str]:
     notes = []
+    ends = ((each.file, each.ending) for each in log.origins if each.ending)
+    if failed := next(((file, end) for file, end in ends if _tells_of_failure(end.text)), None):
+        notes.append(
+            f"The log ends in an error, at {failed[0]}:{file_line(failed[1].line)}. `xlalens postmortem` explains it."
+        )
     if shared := [segment for segment in log.segments if segment.sharers > 1]:
         notes.append(
             f"At least {max(each.sharers for each in shared)} processes report in turn as "

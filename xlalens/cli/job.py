@@ -16,6 +16,8 @@ from xlalens.sources.paths import reason
 
 OUTPUT = "output.log"
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+#: torch_xla has a dump of its own, and XLA's would add thousands of files.
+_ONLY_JAX = "--xla_dump_hlo_module_re=^(p?jit|pmap)_"
 _LONGEST_HELD = 1 << 20
 
 
@@ -39,7 +41,7 @@ def environment(folder: Path, graphs: bool) -> dict[str, str]:
     }
     flags = os.environ.get("XLA_FLAGS", "")
     if "--xla_dump_to" not in flags and " " not in str(folder):
-        flags = f"{flags} --xla_dump_to={folder / 'xla_dump'} --xla_dump_hlo_as_text".strip()
+        flags = f"{flags} --xla_dump_to={folder / 'xla_dump'} --xla_dump_hlo_as_text {_ONLY_JAX}".strip()
     return settings | os.environ | {"XLA_FLAGS": flags}
 
 

@@ -112,6 +112,10 @@ class Origin:
         return bool(len(self.steps) or self.jax)
 
     @property
+    def tells_something(self) -> bool:
+        return bool(self.shows_progress or self.uses or self.events or len(self.progress))
+
+    @property
     def shows_graphs(self) -> bool:
         return any(uses.kind != "module" for uses in self.uses.values())
 

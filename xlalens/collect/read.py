@@ -29,7 +29,7 @@ from xlalens.sources.chunks import CHUNK_SIZE, POD_CHUNK_SIZE, Reader
 from xlalens.sources.paths import Source, find_sources, rereadable
 
 #: What each kind of question needs read.
-PERFORMANCE = ("metrics", "launches", "graphs", "debug", "jax", "steps")
+PERFORMANCE = ("metrics", "launches", "graphs", "debug", "jax", "steps", "ending")
 FAILURES = ("metrics", "launches", "events", "progress", "ending")
 
 

@@ -18,6 +18,7 @@ ONLY_WORKER = "main"
 _NUMBERED = re.compile(r"(?<![a-z])(?:worker|w|rank|host|node|task)[-_.]?0*(\d{1,6})(?!\d)", re.IGNORECASE)
 #: Compression, then the number of a process, a device or a rotation.
 _SUFFIXES = re.compile(r"(?:\.\d{1,4})?(?:\.(?:gz|gzip|bz2|xz|zst|zstd))?$")
+_XLA_DUMP = re.compile(r"(?:^|[/\\.])module_\d{4,}\.[^/\\]*$")
 _SIDE_FILE = re.compile(r"(?:stderr|\.err\b|error|tpu_driver|metrics|dmesg)[^/\\]*$", re.IGNORECASE)
 #: Unlabelled files are compared pairwise. With more than this many, only those with the same compile time are.
 _MOST_COMPARED = 32
@@ -58,8 +59,17 @@ def identify(origins: list[Origin]) -> list[Process]:
         for o in origins
         if o.worker is None and (series[o] or (o.file not in labelled_files and not o.label.launcher))
     ]
-    _name_by_path(unnamed, processes, alone=len(unnamed) == len(origins))
+    alone = len(unnamed) == len(origins)
+    unnamed = [each for each in unnamed if not _XLA_DUMP.search(each.file)]
+    # A run's folder also holds settings and notes. A file that tells nothing is a worker only if named like one's.
+    if kinds := {_extension(each.file) for each in origins if series[each] or each.tells_something}:
+        unnamed = [each for each in unnamed if _extension(each.file) in kinds]
+    _name_by_path(unnamed, processes, alone)
     return processes
+
+
+def _extension(file: str) -> str:
+    return os.path.splitext(_SUFFIXES.sub("", file, count=1))[1]
 
 
 def _settle_ranks(origins: list[Origin]) -> None:

@@ -88,8 +88,9 @@ class Stream:
     def number(self, offset: int) -> int:
         return int(self.numbers[min(self.index(offset), len(self) - 1)])
 
-    def line(self, index: int) -> bytes:
-        return self.text[self.starts[index] : self.starts[index + 1]].rstrip(b"\n")
+    def line(self, index: int, most: int = 1 << 62) -> bytes:
+        start, stop = self.starts[index : index + 2].tolist()
+        return self.text[start : min(stop, start + most)].rstrip(b"\n")
 
     def lines(self, first: int = 0, stop: int | None = None) -> Stream:
         """A run of lines, copied so that it doesn't keep the chunk alive."""

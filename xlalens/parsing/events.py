@@ -104,13 +104,13 @@ class _Scan:
             if index in triggers:
                 plain = since = 0
                 continue
-            plain = 0 if _GOES_ON.match(split_prefix(self.stream.line(index))[1]) else plain + 1
+            plain = 0 if _GOES_ON.match(split_prefix(self.stream.line(index, _LONGEST_TEXT))[1]) else plain + 1
             if plain == _QUIET or (since := since + 1) == _LONGEST:
                 return index + 1
         return None
 
     def _line(self, index: int) -> _Line:
-        prefix, text = split_prefix(self.stream.line(index)[: 4 * _LONGEST_TEXT])
+        prefix, text = split_prefix(self.stream.line(index, 4 * _LONGEST_TEXT))
         return _Line(index, prefix.decode(errors="replace"), text.decode(errors="replace").rstrip())
 
     def _following(self, index: int) -> list[_Line]:

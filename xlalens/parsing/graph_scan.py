@@ -21,6 +21,8 @@ _HEADLESS = (b" parameter(0)", b"ENTRY ")
 _TO_DUMP_END = re.compile(rb"[ E]*(?:H[ E]*)?[#T]")
 #: A graph that was cut short ends where this many lines in a row can't be part of one.
 _GAP = 40
+#: How much of a line tells whether it is part of a graph.
+_GLANCE = 4096
 
 #: Looser than the grammar, since a damaged line is still part of its module.
 _HLO = re.compile(
@@ -74,7 +76,7 @@ class _Scan:
         return self._kinds[mark] == word[0]
 
     def _bare(self, index: int) -> bytes:
-        return split_prefix(self.stream.line(index))[1]
+        return split_prefix(self.stream.line(index, _GLANCE))[1]
 
     def _head(self) -> int | None:
         """The end of whatever block runs into the stream."""

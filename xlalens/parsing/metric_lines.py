@@ -93,7 +93,7 @@ def _printed(match: re.Match[bytes]) -> bytes:
 
 def _take_wrapped(stream: Stream, first: int, found: dict[int, list[bytes]]) -> None:
     for index in range(first, min(first + _MOST_WRAPS, len(stream))):
-        line = stream.line(index)[:1000].rstrip()
+        line = stream.line(index, 1000).rstrip()
         if not line.strip(b"> "):
             continue
         rest = None if b"Percentiles:" in line else _WRAPPED.search(line)
@@ -103,7 +103,7 @@ def _take_wrapped(stream: Stream, first: int, found: dict[int, list[bytes]]) -> 
 
 
 def _take_name(stream: Stream, index: int, found: dict[int, list[bytes]]) -> None:
-    if index >= 0 and (name := _NAME_ALONE.search(stream.line(index)[-200:])):
+    if index >= 0 and (name := _NAME_ALONE.search(stream.line(index, 1000))):
         found[index] = [name[1]]
 
 

@@ -85,5 +85,5 @@ def scan_ending(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
                 break
     if not written:
         return Scanned(records=[])
-    text = stream.line(written[0])[: 4 * _LONGEST_TEXT].decode(errors="replace").strip()[:_LONGEST_TEXT]
+    text = stream.line(written[0], 4 * _LONGEST_TEXT).decode(errors="replace").strip()[:_LONGEST_TEXT]
     return Scanned(records=[Ending(text, time_of(stream, written[0]), tuple(stream.numbers[written[::-1]].tolist()))])

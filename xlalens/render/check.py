@@ -8,12 +8,18 @@ from xlalens.render.document import Block, Item, Paragraph, Table, closing, span
 
 
 def layout_check(result: Check) -> list[Block]:
-    return [*layout_verdicts(result.budgets), *closing([], result.problems)]
+    return [*layout_verdicts(result.budgets), *closing(result.notes, result.problems)]
 
 
 def layout_verdicts(verdicts: Sequence[Verdict]) -> list[Block]:
     counts = {status: sum(each.status == status for each in verdicts) for status in ("breached", "undecided", "kept")}
     summary = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+    # Related budgets share their culprits, which are told once.
+    owners = {line: each.name for each in reversed(verdicts) for line in each.details}
+    details = {
+        each.name: [line for line in each.details if owners[line] == each.name or each.status == "undecided"]
+        for each in verdicts
+    }
     rows = [
         [
             each.name,
@@ -28,5 +34,5 @@ def layout_verdicts(verdicts: Sequence[Verdict]) -> list[Block]:
             f"{plural(len(verdicts), 'budget')}: {summary}.", "good" if counts["kept"] == len(verdicts) else "bad"
         ),
         Table(["budget", "limit", "actual", "verdict"], rows, "lrrl"),
-        *(Item(each.name, each.details[:10]) for each in verdicts if each.details),
+        *(Item(name, lines[:10]) for name, lines in details.items() if lines),
     ]

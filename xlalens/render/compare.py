@@ -16,7 +16,8 @@ def _change(difference: Difference) -> str:
 def layout_compare(result: Comparison, fail_over: float | None = None) -> list[Block]:
     changed = [each for each in result.differences if each.direction != "same"]
     blocks: list[Block] = []
-    for direction in ("worse", "better"):
+    # Whichever way the costliest change goes comes first.
+    for direction in dict.fromkeys(each.direction for each in sorted(changed, key=lambda each: -abs(each.impact))):
         if named := [f"{each.name} ({_change(each)})" for each in changed if each.direction == direction]:
             blocks.append(
                 Paragraph(f"{direction.title()}: {listed(named, 2)}.", "bad" if direction == "worse" else "good")

@@ -32,7 +32,7 @@ def layout_postmortem(result: Postmortem, every_worker: bool = False) -> list[Bl
             more = [f"and {len(groups) - _MOST_GROUPS:,} more"] * (len(groups) > _MOST_GROUPS)
             quotes = [group.evidence[0] for group in groups[:_MOST_GROUPS] if every_worker]
             blocks.append(Item(title, [*map(_group, groups[:_MOST_GROUPS]), *more], quotes))
-    if len(result.timeline) > 1:
+    if len(result.timeline) > 1 and len(result.workers) > 1:
         rows = [
             [
                 each.time or f"line {each.evidence.line}",

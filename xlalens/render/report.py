@@ -65,7 +65,7 @@ def _headline(report: Report) -> Iterator[Block]:
     if steady:
         yield Paragraph(f"Steady state: {', '.join(steady)}.")
     if summary.warm_up == "ongoing":
-        yield Paragraph("Warm-up never ended: the job was still compiling late in the run.")
+        yield Paragraph("Warm-up is not seen to end: the job compiled well past its first steps.")
     elif summary.warm_up == "ended":
         yield Paragraph(
             "Warm-up ended" + ("." if summary.warm_up_step is None else f" by step {summary.warm_up_step:,}.")

@@ -11,13 +11,13 @@ from typing import BinaryIO
 
 from xlalens.records.common import Problem
 from xlalens.sources.cloud_logging import cloud_lines, is_cloud_export
-from xlalens.sources.decoding import LARGEST_DOCUMENT, READ_ERRORS, Blocks, decode, not_text, read_blocks
+from xlalens.sources.decoding import BLOCK, LARGEST_DOCUMENT, READ_ERRORS, Blocks, decode, not_text, read_blocks
 from xlalens.sources.notebooks import is_notebook, notebook_lines, salvaged_lines
 from xlalens.sources.paths import STDIN, Source, reason
 from xlalens.sources.remote import is_url, open_url, read_range
 
 CHUNK_SIZE, POD_CHUNK_SIZE = 4 << 20, 32 << 20
-#: A longer line is read in pieces. The longest real ones, HLO constants, are a few megabytes.
+#: The rest of a longer line is skipped. The longest real ones, HLO constants, are a few megabytes.
 LONGEST_LINE = 32 << 20
 
 
@@ -48,6 +48,11 @@ class Chunk:
         if len(data) < self.size:
             raise OSError("the file is shorter than it was")
         return data
+
+
+def _line_end(block: bytes) -> int:
+    """Progress bars end their lines with a carriage return alone."""
+    return min((at for end in (b"\n", b"\r") if (at := block.find(end)) >= 0), default=-1)
 
 
 def is_plain(head: bytes) -> bool:
@@ -109,27 +114,34 @@ class Reader:
         while start < size:
             file.seek(min(start + self.size, size) - 1)
             rest = file.readline(LONGEST_LINE)
-            if len(rest) == LONGEST_LINE:
-                self._long_line()
             self.position = stop = min(file.tell(), size) if rest else size
             yield Chunk(path, start=start, stop=stop)
             start = stop
+            if len(rest) == LONGEST_LINE and not rest.endswith(b"\n"):
+                self._long_line()
+                while (block := file.read(BLOCK)) and (end := _line_end(block)) < 0:
+                    start += len(block)
+                start = start + end if block else size
 
     def _cut(self, blocks: Blocks) -> Iterator[Chunk]:
-        pending, lines = bytearray(), 0
+        pending, lines, skipping = bytearray(), 0, False
         try:
             for block in blocks:
+                if skipping and (end := _line_end(block)) < 0:
+                    continue
                 searched = len(pending)
-                pending += block
-                while (end := pending.find(b"\n", max(searched, self.size - 1)) + 1) or len(pending) > (
-                    self.size + LONGEST_LINE
-                ):
-                    if not end:
-                        self._long_line()
-                    data, searched = bytes(pending[: end or None]), 0
-                    del pending[: len(data)]
+                pending += block[end:] if skipping else block
+                skipping = False
+                while end := pending.find(b"\n", max(searched, self.size - 1)) + 1:
+                    data, searched = bytes(pending[:end]), 0
+                    del pending[:end]
                     lines += data.count(b"\n")
                     yield Chunk(self.source.name, data)
+                if skipping := len(pending) > self.size + LONGEST_LINE:
+                    self._long_line()
+                    lines += pending.count(b"\n")
+                    yield Chunk(self.source.name, bytes(pending))
+                    pending.clear()
         except READ_ERRORS as error:
             line = lines + pending.count(b"\n") + 1
             self._problem(line, f"is cut short or damaged here, and the rest is lost ({reason(error)})")
@@ -174,7 +186,7 @@ class Reader:
             yield Chunk(self.source.name, bytes(data), numbers=tuple(numbers))
 
     def _long_line(self) -> None:
-        self._problem(None, f"has a line longer than {LONGEST_LINE >> 20} MiB, which is read in pieces")
+        self._problem(None, f"has a line longer than {LONGEST_LINE >> 20} MiB, whose rest is skipped")
 
     def _problem(self, line: int | None, message: str) -> None:
         problem = Problem(self.source.name, line, message)

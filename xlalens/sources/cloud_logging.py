@@ -33,7 +33,7 @@ def is_cloud_export(head: bytes) -> bool:
 def cloud_lines(pieces: Iterable[str], head: bytes, complain: Complain) -> Iterator[tuple[int, str]]:
     """Each line after its number, which holds both its place in time and the line of the entry in the file."""
     entries: Iterable[_Entry] = _entries(pieces, complain)
-    times = [_sortable(time.decode()) for time in re.findall(rb'"timestamp":\s*"([^"]+)"', head)]
+    times = [_sortable(time.decode(errors="replace")) for time in re.findall(rb'"timestamp":\s*"([^"]+)"', head)]
     if times[:1] >= times[-1:] or any(later < earlier for earlier, later in pairwise(times)):
         entries = _sorted(entries, complain)
     order = 0

@@ -16,11 +16,8 @@ _SEE_MORE = "`xlalens recompiles` on the same log says what changes, and how to 
 
 def with_call_sites(findings: list[Finding], log: Log) -> list[Finding]:
     by_rule = {finding.rule: finding for finding in findings if finding.severity == "warning"}
-    placed = [
-        each
-        for each in (_recompiling(by_rule.get("recompiling"), log), _host_sync(by_rule.get("host-sync"), log))
-        if each
-    ]
+    reads = _early_reads(by_rule.get("host-sync"), by_rule.get("cpu-fallback"), log)
+    placed = [*filter(None, [_recompiling(by_rule.get("recompiling"), log)]), *reads]
     outdated = [by_rule.get(each.rule) for each in placed]
     return [*(finding for finding in findings if finding not in outdated), *placed]
 
@@ -39,7 +36,9 @@ def _recompiling(known: Finding | None, log: Log) -> Finding | None:
     return Finding("recompiling", "warning", named, _SEE_MORE, evidence, cost, workers)
 
 
-def _host_sync(known: Finding | None, log: Log) -> Finding | None:
+def _early_reads(sync: Finding | None, fallback: Finding | None, log: Log) -> list[Finding]:
+    """PT_XLA_DEBUG says where a graph ran before the step's end, in the same words for a read and for a fallback."""
+    known = sync or fallback
     uses = [
         (origin, each) for origin in log.origins for each in origin.uses.values() if each.kind in ("compile", "execute")
     ]
@@ -50,14 +49,26 @@ def _host_sync(known: Finding | None, log: Log) -> Finding | None:
         places[each.where or "an unknown place"] += len(each.lines)
     syncs = sum(len(each.lines) for _, each in ran) - places.total()
     if not reads or (not known and (log.segments or not ran or places.total() < max(5, syncs / 2))):
-        return None
+        return []
     where = listed((f"{place} ({plural(count, 'time')})" if ran else place for place, count in places.most_common()), 2)
     named = f"A tensor is read before the step's end at {where}."
     origin, first = max(reads, key=lambda pair: len(pair[1].lines))
     evidence = [Evidence(origin.file, first.lines[0], first.trigger or "")]
-    if known:
-        return replace(
-            known, message=f"{known.message} {named}", advice=HOST_SYNC_ADVICE, evidence=known.evidence + evidence
-        )
+    if sync and fallback:
+        both = f"Reads and fallbacks happen at {where}; the log doesn't say which is which."
+        return [
+            replace(sync, message=f"{sync.message} {both}", advice=HOST_SYNC_ADVICE),
+            replace(fallback, message=f"{fallback.message} {both}"),
+        ]
+    if fallback:
+        return [
+            replace(
+                fallback, message=f"{fallback.message} It happens at {where}.", evidence=fallback.evidence + evidence
+            )
+        ]
+    if sync:
+        return [
+            replace(sync, message=f"{sync.message} {named}", advice=HOST_SYNC_ADVICE, evidence=sync.evidence + evidence)
+        ]
     workers = sorted({origin.worker for origin, _ in reads if origin.worker}, key=natural)
-    return Finding("host-sync", "warning", named, HOST_SYNC_ADVICE, evidence, None, workers)
+    return [Finding("host-sync", "warning", named, HOST_SYNC_ADVICE, evidence, None, workers)]

@@ -12,7 +12,7 @@ from xlalens.records.wording import duration, plural
 
 _ADVICE = (
     "Keep shapes and Python scalars the same from step to step: pad batches to a few fixed sizes, and make changing "
-    "numbers device tensors. To see what changes, run with XLA_SAVE_TENSORS_FILE=graphs.txt XLA_SAVE_TENSORS_FMT=hlo."
+    "numbers device tensors. To see what changes, run under `xlalens record --graphs`, then `xlalens recompiles`."
 )
 #: Evaluation and a short last batch each bring a graph or two of their own.
 _EXPECTED_LATE = 4
@@ -59,7 +59,12 @@ def recompiling(process: Timeline) -> Finding | None:
     ]
     cost = int(totals[-1] - totals[start])
     if warm_up(process) == "ongoing":
-        message = f"The compile count keeps growing: {growth} of {progress[-1]:,}."
+        flat = progress[-1] - progress[last]
+        message = (
+            f"The compile count {'grew' if 4 * flat > progress[-1] else 'keeps growing'} {growth} of {progress[-1]:,}."
+        )
+        message += " The rest of the run is too short to show that it has stopped." * bool(4 * flat > progress[-1])
+        message += f" The cost counts from {unit} {progress[start]:,}."
         return Finding("recompiling", "warning", message, _ADVICE, evidence, cost)
     message = f"The compile count grew {growth}, then stayed flat up to {unit} {progress[-1]:,}."
     advice = "Fewer distinct shapes, or torch_xla.runtime.initialize_cache, would shorten the start."

@@ -31,7 +31,8 @@ def host_sync(process: Timeline) -> Finding | None:
         message += f" Each step runs {digits(graphs)} graphs instead of one."
     advice = f"{HOST_SYNC_ADVICE} PT_XLA_DEBUG_LEVEL=2 shows where the reads are."
     evidence = process.blocks([HOST_READ, *DOWNLOAD])
-    return Finding("host-sync", "warning", message, advice, evidence, process.total(DOWNLOAD) or None)
+    cost = process.total(DOWNLOAD) * int(reads[-1]) // (int(reads[-1]) + sum(fallback_ops(process.counters).values()))
+    return Finding("host-sync", "warning", message, advice, evidence, cost or None)
 
 
 def _in_bursts(process: Timeline, counts: Ints) -> bool:

@@ -93,10 +93,13 @@ def postmortem(log: Log, prefix: str | None = None) -> Postmortem:
     workers = _workers(log, attempt, sorted_, cause)
     last = max(
         attempt.ended,
-        key=lambda origin: (origin in attempt.progress or bool(cause), _last_line(origin).line),
+        key=lambda origin: (origin.tells_something, origin in attempt.progress or bool(cause), _last_line(origin).line),
         default=None,
     )
     last_line = _last_line(last) if last else None
+    ending = _ending(attempt, sorted_, cause)
+    if ending == "completed" and not cause:
+        last_line = sorted_.finished[-1].evidence()[0]
     fallout = _grouped(
         sorted_.fallout,
         lambda each: (each.event.signature.summary or each.name, each.event.stack if each.name == "stack-dump" else ()),
@@ -104,7 +107,7 @@ def postmortem(log: Log, prefix: str | None = None) -> Postmortem:
     return Postmortem(
         problems=list(log.problems),
         outcome=summaries[-1].outcome,
-        ending=_ending(attempt, sorted_, cause),
+        ending=ending,
         cause=cause,
         last_step=max((each.last_step for each in workers if each.last_step is not None), default=None),
         last_line=last_line,

@@ -23,7 +23,9 @@ from xlalens.records.wording import listed
 MOST_COMPARED, MOST_PARSED = 200, 30_000_000
 _RECENT = 4
 _SAME_PROGRAM = 0.7
-_DUMP_HLO = "Run with XLA_SAVE_TENSORS_FILE=graphs.txt XLA_SAVE_TENSORS_FMT=hlo XLA_HLO_DEBUG=1 to see it."
+_DUMP_HLO = (
+    "To see it, run under `xlalens record --graphs`, or with XLA_SAVE_TENSORS_FILE and XLA_SAVE_TENSORS_FMT=hlo."
+)
 #: XLA writes each module several times. The first is the one that the program made.
 _LATER_STAGE = re.compile(r"module_\d+\..*\.(?!before_optimizations)(?:\w*after_optimizations|\d{4}\.)")
 
