@@ -7,7 +7,7 @@ import pytest
 from helpers import figures, read, report
 from hypothesis import given
 from hypothesis import strategies as st
-from printer import Process, train
+from printer import Process, train, xla_dist
 
 from xlalens import parse_metrics
 
@@ -147,3 +147,10 @@ def test_the_quick_read_equals_the_full_parse(chance, header):
     assert quick == {
         (each.line, m.name, m.unit, m.count, m.total) for each in parse_metrics(text) for m in each.metrics.values()
     }
+
+
+@pytest.mark.parametrize("form", ["wrapped at spaces", "wrapped anywhere"])
+def test_a_pods_wrapped_lines_stay_with_their_worker(chance, form):
+    text = xla_dist(chance, [train(chance, 30, every=30)[1][0] for _ in range(2)])
+    wrapped = "".join(FORMS[form](line) if "Percentiles" in line else line for line in text.splitlines(keepends=True))
+    assert (figures(report(wrapped)), report(wrapped)["problems"]) == (figures(report(text)), [])

@@ -257,3 +257,14 @@ def test_a_settings_file_is_no_silent_worker():
     }
     result = postmortem(files)
     assert ([worker.id for worker in result.workers], result.cause.workers) == (["alpha", "beta", "gamma"], ["gamma"])
+
+
+def test_an_exception_after_a_dumped_module_is_a_compile_error():
+    dump = [f"E0309 14:00:00.1 7 xla_util.cc:76] {line}" for line in (">>> Dumping Computation 0", "HloModule m", "}")]
+    assert verdict(pod([*dump, *traceback("RuntimeError: bad shape")], CLOSED)) == ("compile-error", ["p0"], "medium")
+
+
+def test_an_export_in_a_code_fence_and_a_log_with_only_carriage_returns(chance):
+    for launcher, change in (("cloud", "```json\n{}\n```\n".format), ("kubectl", lambda log: log.replace("\n", "\r"))):
+        simulated = simulate(chance, launcher, "exception", 4)
+        assert verdict(change(*simulated.files.values()))[:2] == ("exception", [simulated.culprit])

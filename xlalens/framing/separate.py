@@ -18,6 +18,7 @@ from xlalens.records.common import XlalensError
 _QUOTE = r"(?:> ?){0,3}"
 #: An escape or a set, which stay, or the opening of a group that captures.
 _GROUP = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\])|\((?:\?P<\w+>|(?!\?))")
+_WRAPPED = re.compile(rb"[\d.%=; dhmsuKMGTPB]+")
 #: Fewer lines than this are quicker matched one by one.
 _FEW = 2000
 MOST_LABELS = 16_384
@@ -97,6 +98,22 @@ class _Prefixes:
         if len(candidates) > _FEW and known[0].name != CUSTOM:
             candidates = self._read_in_bulk(candidates)
         self._read_each(candidates)
+        if len(self.labels) > 1:
+            self._rejoin_wrapped()
+
+    def _rejoin_wrapped(self) -> None:
+        """In a paste, the rest of a long line of percentiles is on a line of its own, without the label."""
+        whole, labels = self._whole, self.by_line
+        for first in np.flatnonzero((labels[1:] == 0) & (labels[:-1] > 0)).tolist():
+            line = first + 1
+            while (
+                line < len(whole)
+                and not labels[line]
+                and b"Percentiles:" in whole.line(first, 300)
+                and _WRAPPED.fullmatch(whole.line(line, 300))
+            ):
+                labels[line] = labels[first]
+                line += 1
 
     @cached_property
     def stamps(self) -> Ints:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from xlalens.records.common import LINE_BITS
 from xlalens.sources.decoding import LARGEST_DOCUMENT
 
-_OPENING = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
+#: A command, a comment or a code fence may come first.
+_OPENING = re.compile(rb'(?:[^\n]{0,500}\n){0,3}?[ \t]*(?:\[\s*)?\{\s*"')
 _TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?")
 _BETWEEN = re.compile(r"[\s,\[\]]*")
-_NEXT_ENTRY = re.compile(r"\n {0,2}\{")
+_NEXT_ENTRY = re.compile(r"\n[ \[]{0,2}\{")
 #: Cloud Logging's own limit is 256 KiB.
 _LARGEST_ENTRY = 2 << 20
 
@@ -38,6 +39,8 @@ def cloud_lines(pieces: Iterable[str], head: bytes, complain: Complain) -> Itera
         entries = _sorted(entries, complain)
     order = 0
     for entry in entries:
+        if not entry.time and not order:
+            complain(entry.line, "this entry has no timestamp in RFC 3339 form, so the order of events may be wrong")
         for line in entry.text.removesuffix("\n").split("\n"):
             yield (order := order + 1) << LINE_BITS | entry.line, entry.prefix + line
 

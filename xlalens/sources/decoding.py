@@ -94,6 +94,9 @@ def decode(blocks: Blocks) -> Blocks:
     encoding = next((name for magic, name in _WIDE if re.match(magic, blocks.head)), None)
     if encoding:
         blocks = Blocks(text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
+    # Carriage returns alone end the lines of such a file, unless it opens with a long progress bar.
+    if b"\n" not in blocks.head and blocks.head.count(b"\r") > 2 and b"%|" not in blocks.head:
+        blocks = Blocks(block.replace(b"\r", b"\n") for block in blocks)
     return blocks
 
 

@@ -88,7 +88,7 @@ def triage(attempt: Attempt) -> Triage:
 
 
 def _sort_worker(attempt: Attempt, incidents: list[Incident], into: Triage) -> None:
-    exits = [_as_signal(each) for each in incidents if each.role == "exit"]
+    exits = [as_signal(each) for each in incidents if each.role == "exit"]
     errors = [each for each in incidents if each.role in ("cause", "hint", "fallout")]
     ends = [each for each in incidents if each.role == "end"]
     # Launchers reorder stdout and stderr, so a worker that exited with an error died of its last one.
@@ -132,7 +132,7 @@ def _follows_from(incident: Incident, first: Incident) -> bool:
     )
 
 
-def _as_signal(exit: Incident) -> Incident:
+def as_signal(exit: Incident) -> Incident:
     status = exit.event.status or ""
     status = f"-{status}" if exit.name == "mpirun-exit" else status
     name = next((name for name, statuses in _STATUSES.items() if status in statuses), None)

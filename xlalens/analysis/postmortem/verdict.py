@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from xlalens.analysis.postmortem.attempts import Attempt, Incident, position, worker_of
-from xlalens.analysis.postmortem.triage import Triage
+from xlalens.analysis.postmortem.triage import Triage, as_signal
 from xlalens.framing.clock import moment
+from xlalens.parsing.signatures import named as signature_named
 from xlalens.records.common import Evidence, natural
 from xlalens.records.events import Allocation, Confidence, Kind
 from xlalens.records.wording import capital, listed, workers_named
@@ -108,6 +109,12 @@ def _from_candidates(attempt: Attempt, sorted_: Triage, hosts: Mapping[str, str 
     first = min(group, key=lambda each: _earliest([each]))
     signature, workers = first.event.signature, _ids(each.worker for each in group)
     limits: list[tuple[Confidence, str]] = []
+    dumped = any(
+        each.name == "module-dump" and each.worker == first.worker and first.follows(each)
+        for each in sorted_.candidates
+    )
+    if dumped and signature.kind == "exception":
+        signature = replace(signature_named("module-dump"), certainty="medium")
     if signature.accuses:
         accused = [name for each in (*sorted_.candidates, *sorted_.fallout) for name in each.event.accused]
         # Where only one worker reports what all would hear of, it is likely to be its own trouble.
@@ -160,7 +167,9 @@ def _doubts(
             )
             > 1
         )
-        sure = not crowded and all(each.event.is_traceback or not sorted_.fallout for each in group)
+        sure = not crowded and all(
+            each.event.is_traceback or not sorted_.fallout or _exit_agrees(each, sorted_) for each in group
+        )
         yield (
             "medium" if sure else "low",
             "The lines have no labels, so the worker is the one whose exit is reported next.",
@@ -189,6 +198,12 @@ def _doubts(
             yield "low", "The worker's output goes on, so it may have caught this error."
         elif not first.event.is_traceback:
             yield "medium", "The message has no traceback, and no exit is reported."
+
+
+def _exit_agrees(incident: Incident, sorted_: Triage) -> bool:
+    return any(
+        each.worker == incident.worker and as_signal(each).name == incident.name != "abort" for each in sorted_.exits
+    )
 
 
 def _support(sorted_: Triage, workers: list[str], everyone: bool) -> str:
@@ -226,7 +241,7 @@ def _quiet(attempt: Attempt, sorted_: Triage) -> list[str]:
 
 def _as_worker(name: str, attempt: Attempt, hosts: Mapping[str, str | None]) -> str:
     """The worker that a message means by a task's number or a host's name, or else that name itself."""
-    parts = {name, *name.split(":"), name.partition(".")[0] if name[:1].isalpha() else name}
+    parts = {name, *re.split("[:/]", name), name.partition(".")[0] if name[:1].isalpha() else name}
     return next((worker for worker in _ids(attempt.workers) if worker in parts or hosts.get(worker) in parts), name)
 
 
