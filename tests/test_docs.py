@@ -40,7 +40,9 @@ def commands(group, path=()):
 
 
 @pytest.mark.parametrize(
-    ("name", "command"), commands(typer.main.get_command(app)), ids=lambda each: each if isinstance(each, str) else ""
+    ("name", "command"),
+    list(commands(typer.main.get_command(app))),
+    ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_each_command_has_an_example_and_each_flag_is_in_the_manual(name, command):
     manual = "".join(page.read_text() for page in PAGES)

@@ -3,13 +3,19 @@
 import re
 from functools import cache
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from lark import Lark, Transformer
 
 
 def _text(grammar: str) -> str:
-    return resources.files("xlalens.grammars").joinpath(f"{grammar}.lark").read_text(encoding="utf-8")
+    try:
+        folder = resources.files("xlalens.grammars")
+    except ModuleNotFoundError:
+        # Python was started in a clone, whose xlalens/ hides the installed one.
+        folder = Path(__file__).parent.with_name("grammars")
+    return folder.joinpath(f"{grammar}.lark").read_text(encoding="utf-8")
 
 
 def parser(grammar: str, transformer: Transformer[Any, Any], *starts: str) -> Lark:
