@@ -20,11 +20,7 @@ class _Records(Transformer[Token, Any]):
         return [entry.strip("{}").split(", ")[: None if entry.endswith("}") else -1] for entry in children]
 
     def cluster(self, children: list[Any]) -> dict[str, Any]:
-        _, clients, *services = children
-        return {
-            "hosts": tuple(Host(fields[0], fields[3] if fields[3:] else None) for fields in clients if fields),
-            "accelerator": next((fields[2] for listed in services for fields in listed if fields[2:]), None),
-        }
+        return {"hosts": tuple(Host(fields[0], fields[3] if fields[3:] else None) for fields in children[1] if fields)}
 
 
 @cache

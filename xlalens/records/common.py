@@ -64,7 +64,6 @@ class Launch:
     line: int
     command: tuple[str, ...] = ()
     hosts: tuple[Host, ...] = ()
-    accelerator: str | None = None
 
 
 def natural(name: str) -> list[tuple[int, str]]:

@@ -30,8 +30,8 @@ HOST_READ = "aten::_local_scalar_dense"
 DEFAULT_WINDOW = 1024
 
 HOW_TO_WRITE_METRICS = (
-    "To make a torch_xla job write metrics, set XLA_METRICS_FILE=metrics.txt, "
-    "or print(torch_xla.debug.metrics.metrics_report())."
+    "To make a torch_xla job write metrics, set XLA_METRICS_FILE=metrics.txt (before 2.8, only xm.mark_step() "
+    "writes it), or print(torch_xla.debug.metrics.metrics_report())."
 )
 
 
