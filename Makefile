@@ -3,7 +3,8 @@ LIVE_PACKAGES ?= torch==2.9.0 torch_xla==2.9.0 'jax>=0.6,<0.11'
 
 # torch_xla links against libpython, which pyenv and uv keep off the loader's path.
 LIBDIR = $(shell .venv-live/bin/python -c 'import sysconfig; print(sysconfig.get_config_var("LIBDIR"))')
-LIVE = PJRT_DEVICE=CPU LD_LIBRARY_PATH="$(LIBDIR)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" .venv-live/bin/python
+# uv compiles no bytecode, so Python must be free to, or every start-up pays for compiling torch and pandas.
+LIVE = PYTHONDONTWRITEBYTECODE= PJRT_DEVICE=CPU LD_LIBRARY_PATH="$(LIBDIR)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" .venv-live/bin/python
 
 .PHONY: demo test lint test-live samples picture bench
 
