@@ -127,6 +127,19 @@ def test_a_fatal_line_glued_to_a_progress_bar():
     )
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "| Training Device=xla:0/511 Epoch=12 Step={} Loss=6.8",
+        "| Training Device=xla:0/511 Step={} Loss=6.8",
+        "Epoch=3 learning_rate=0.0001 loss=2.5 at step {}",
+        "max_step=1000 Step={}",
+    ],
+)
+def test_the_last_step_is_read_whatever_comes_before_it(line):
+    assert postmortem(text(*map(line.format, (7, 8)), *traceback("KeyError: 3"))).cause.step == 8
+
+
 def test_a_nan_loss_that_stays():
     result = postmortem(text(*STEPS, *(f"completed step: {step}, seconds: 1.0, loss: nan" for step in range(5, 99))))
     assert (result.cause.kind, result.cause.step) == ("nan", 5)

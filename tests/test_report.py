@@ -110,3 +110,7 @@ def test_a_fallback_gets_its_call_site(chance):
     reports = train(chance, 9, each_step=lambda process, _: process.count("aten::histc"))[1]
     (finding,) = read([*reports, *(f"Execution Analysis: {line}\n" for line in block * 9)]).report().findings
     assert finding.rule == "cpu-fallback" and "/srv/job/train.py:22 (9 times)" in finding.message
+
+
+def test_a_number_stays_on_one_line_with_its_unit():
+    assert to_text([Paragraph("It compiled for 8.76 s.")], width=20) == "It compiled for\n8.76 s.\n"

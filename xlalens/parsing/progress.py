@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,12 +18,14 @@ from xlalens.records.events import LAST_LINES, Ending
 #: `quality` ranks the kinds of line: a worker's step is read from the best kind that it printed.
 PROGRESS = np.dtype([("line", "i8"), ("epoch", "i8"), ("step", "i8"), ("quality", "i1")])
 
-_WORDS = (b"Epoch=", b"Step", b"step", b"[xla:", b"iteration ", b"Iteration ", b"%|")
+_WORDS = (b"Step", b"step", b"[xla:", b"iteration ", b"Iteration ", b"%|")
 _NUMBER = rb"(?P<step>0{1,12})(?![0.]0|[a-zA-Z0])"
+#: torch_xla's own line, where the epoch or the device comes before the word.
+_FIELD = ((3, re.compile(rb"(?:Epoch=(?P<epoch>0{1,9})|/0+) Step=" + _NUMBER)),)
+_BEFORE_FIELD, _FIELD_WIDTH = 16, 24
 #: Over a form that starts a little before the word. A bar may only be a download's, so it ranks lowest.
 _KINDS = (
-    (3, re.compile(rb"Epoch=(?P<epoch>0{1,9}) Step=" + _NUMBER)),
-    (3, re.compile(rb"(?:\[xla:0+\]\(|ted step: |/0+ Step=)" + _NUMBER)),
+    (3, re.compile(rb"(?:\[xla:0+\]\(|ted step: )" + _NUMBER)),
     (2, re.compile(rb"(?:(?<![\w-])|al_)(?<!--)(?:[Ss]tep|[Ii]teration)['\"]?[ :=\[]{1,3} *" + _NUMBER)),
     (1, re.compile(rb"%\|[^|]*\| *" + _NUMBER + rb"/")),
 )
@@ -57,22 +60,24 @@ def scan_progress(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
     if not len(offsets):
         return Scanned(records=[])
     indexes = stream.indexes(offsets)
-    initials = np.frombuffer(stream.text, np.uint8)[offsets]
-    # `Epoch=` stands for the `Step=` after it.
-    kept = np.append(True, (initials[:-1] != ord("E")) | (indexes[1:] != indexes[:-1]))
-    offsets, indexes, widths = offsets[kept], indexes[kept], np.where(initials[kept] == ord("%"), _BAR_WIDTH, _WIDTH)
-    starts = np.maximum(offsets - _BEFORE, stream.starts[indexes])
     rows = np.zeros(len(offsets), PROGRESS)
     rows["line"] = stream.numbers[indexes]
-    for form, chosen, digits in forms(
-        cells(stream.text, starts, np.minimum(stream.starts[indexes + 1], offsets + widths))
-    ):
-        for quality, kind in _KINDS:
-            if found := kind.search(form):
-                rows["quality"][chosen] = quality
-                for name in kind.groupindex:
-                    rows[name][chosen] = digits(*found.span(name))
-                break
+
+    def read(chosen: Ints, kinds: Sequence[tuple[int, re.Pattern[bytes]]], before: int, widths: Ints | int) -> None:
+        starts = np.maximum(offsets[chosen] - before, stream.starts[indexes[chosen]])
+        stops = np.minimum(offsets[chosen] + widths, stream.starts[indexes[chosen] + 1])
+        for form, alike, digits in forms(cells(stream.text, starts, stops)) if len(chosen) else ():
+            for quality, kind in kinds:
+                if found := kind.search(form):
+                    rows["quality"][chosen[alike]] = quality
+                    for name in filter(found.group, kind.groupindex):
+                        rows[name][chosen[alike]] = digits(*found.span(name))
+                    break
+
+    initials = np.frombuffer(stream.text, np.uint8)[offsets]
+    read(np.flatnonzero(initials == ord("S")), _FIELD, _BEFORE_FIELD, _FIELD_WIDTH)
+    rest = np.flatnonzero(rows["quality"] == 0)
+    read(rest, _KINDS, _BEFORE, np.where(initials[rest] == ord("%"), _BAR_WIDTH, _WIDTH))
     return Scanned(records=[Progress(rows[rows["quality"] > 0])])
 
 

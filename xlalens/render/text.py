@@ -1,5 +1,6 @@
 """Blocks as lines for a terminal or a pipe."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,7 @@ _STYLES = {"plain": "", "strong": "1", "faint": "2", "good": "32", "bad": "1;31"
 _GAP = "  "
 _EVIDENCE_LINES = 3
 _NARROWEST_NAME = 4
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[mun]?s|min|h|d|[KMGTP]?i?B)\b)")
 
 Line = tuple[str, Tone]
 
@@ -45,9 +47,9 @@ def _lines(block: Block, width: int) -> Iterator[Line]:
 def _wrapped(
     text: str, width: int, tone: Tone, indent: str = "", hang: str = "", most: int | None = None
 ) -> list[Line]:
-    # Paths and flags stay whole, so that they can be copied.
+    # Paths and flags stay whole, so that they can be copied. So does a number with its unit.
     lines = textwrap.wrap(
-        harmless(text),
+        _BEFORE_UNIT.sub("\0", harmless(text)),
         width,
         initial_indent=indent,
         subsequent_indent=indent + hang,
@@ -56,7 +58,7 @@ def _wrapped(
         max_lines=most,
         placeholder=" ...",
     )
-    return [(line, tone) for line in lines]
+    return [(line.replace("\0", " "), tone) for line in lines]
 
 
 def _item(item: Item, width: int) -> Iterator[Line]:
