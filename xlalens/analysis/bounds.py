@@ -14,6 +14,7 @@ from xlalens.records.metrics import Metric, Unit, printed_rank
 #: A curve with more levels than this is folded into a histogram, rounding outwards by at most 0.1%.
 MOST_LEVELS = 50_000
 _FOLDED_BITS = 11
+_ONE_EACH = np.arange(1, MOST_LEVELS + 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +24,18 @@ class Curve:
     values: Ints
     ends: Ints
 
+    def __post_init__(self) -> None:
+        # Curves with one sample a level share their ends, which halves a long run's memory.
+        if 0 < len(self.ends) == self.ends[-1] <= MOST_LEVELS:
+            object.__setattr__(self, "ends", _ONE_EACH[: len(self.ends)])
+
     @classmethod
-    def of(cls, values: Ints, weights: Ints | None = None) -> Curve:
-        if weights is None:
+    def of(cls, values: Ints, weights: Ints) -> Curve:
+        values, weights = values[weights > 0], weights[weights > 0]
+        if weights.sum() == len(weights):
             return cls(np.sort(values), np.arange(1, len(values) + 1))
-        used = weights > 0
-        order = np.argsort(values[used])
-        return cls(values[used][order], weights[used][order].cumsum())
+        order = np.argsort(values)
+        return cls(values[order], weights[order].cumsum())
 
     @classmethod
     def pooled(cls, curves: Sequence[Curve]) -> Curve:
@@ -79,7 +85,8 @@ class Envelope:
 
     @classmethod
     def exact(cls, samples: Ints) -> Envelope:
-        curve = Curve.of(samples)
+        values, weights = np.unique(samples, return_counts=True)
+        curve = Curve(values, weights.cumsum())
         return cls(curve, curve, curve)
 
     @property

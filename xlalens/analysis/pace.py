@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Pace:
     def timed(self) -> bool:
         return bool(np.isfinite(self.rows["seconds"]).any())
 
-    @cached_property
+    @property
     def strides(self) -> Ints:
         """The steps since the row before, or 0 where a new epoch or a restart began."""
         rows = self.rows
@@ -50,31 +50,18 @@ class Pace:
     @property
     def progress(self) -> Ints:
         """Each row's step, counted on across epochs and restarts."""
-        repeated = np.diff(self.rows["step"], prepend=-1) == 0
-        return np.asarray((self.strides + ((self.strides == 0) & ~repeated)).cumsum() + self.rows["step"][0] - 1)
+        strides, repeated = self.strides, np.diff(self.rows["step"], prepend=-1) == 0
+        return np.asarray((strides + ((strides == 0) & ~repeated)).cumsum() + self.rows["step"][0] - 1)
 
     @cached_property
     def steps(self) -> int:
         """From the first line to the last, in each epoch."""
         return int(self.progress[-1] - self.rows["step"][0] + 1)
 
-    @cached_property
+    @property
     def steady(self) -> tuple[Ints, Floats, Floats]:
         """Past start-up: each interval's last row, its seconds a step, and its steps."""
-        rows, order = self.rows, np.arange(len(self.rows))
-        began = np.maximum.accumulate(np.where(self.strides == 0, order, 0))
-        if self.timed:
-            seconds, steps = rows["seconds"], np.ones(len(rows))
-            kept = np.isfinite(seconds) & (order - began >= _START_UP)
-            if kept.any():
-                kept &= seconds >= np.median(seconds[kept]) / 100
-        else:
-            steps = np.maximum(self.strides, 1).astype(float)
-            elapsed = np.diff(rows["clock"], prepend=0) % _DAY
-            seconds = elapsed / steps
-            # Lines that arrive out of order look like a day's wait.
-            kept = (rows["clock"] >= 0) & (order - began >= 2) & ~self.interrupted & (elapsed < _DAY - 600)
-        return order[kept], seconds[kept], steps[kept]
+        return _steady(self)
 
     @cached_property
     def typical(self) -> float | None:
@@ -88,7 +75,7 @@ class Pace:
         elapsed = float((seconds * steps)[usual].sum())
         return elapsed / float(steps[usual].sum()) if elapsed >= _CLOCK_TICKS else None
 
-    @cached_property
+    @property
     def rates(self) -> tuple[Ints, Floats]:
         """The rows past start-up that give a throughput, and that throughput."""
         kept = self.steady[0] if self.timed else np.arange(min(2, len(self.rows) - 1), len(self.rows))
@@ -99,10 +86,32 @@ class Pace:
         return Evidence(self.origin.file, int(self.rows["line"][row]), f"step {self.rows['step'][row]}: {text}")
 
 
+# Rules look at one device at a time, and keeping every device's intervals would double the memory.
+@lru_cache(1)
+def _steady(pace: Pace) -> tuple[Ints, Floats, Floats]:
+    rows, strides, order = pace.rows, pace.strides, np.arange(len(pace.rows))
+    began = np.maximum.accumulate(np.where(strides == 0, order, 0))
+    if pace.timed:
+        seconds, steps = rows["seconds"], np.ones(len(rows))
+        kept = np.isfinite(seconds) & (order - began >= _START_UP)
+        if kept.any():
+            kept &= seconds >= np.median(seconds[kept]) / 100
+    else:
+        steps = np.maximum(strides, 1).astype(float)
+        elapsed = np.diff(rows["clock"], prepend=0) % _DAY
+        seconds = elapsed / steps
+        # Lines that arrive out of order look like a day's wait.
+        kept = (rows["clock"] >= 0) & (order - began >= 2) & ~pace.interrupted & (elapsed < _DAY - 600)
+    return order[kept], seconds[kept], steps[kept]
+
+
 def paces(log: Log) -> Iterator[Pace]:
     for origin in log.origins:
-        for device in np.unique(origin.steps["device"]):
-            rows = origin.steps[origin.steps["device"] == device]
+        devices = np.unique(origin.steps["device"])
+        for device in devices:
+            rows = origin.steps if len(devices) == 1 else origin.steps[origin.steps["device"] == device]
             evaluating = (rows["rate"] == 0) & ~rows["tokens"]
-            if not evaluating.all():
+            if not evaluating.any():
+                yield Pace(origin, rows, evaluating)
+            elif not evaluating.all():
                 yield Pace(origin, rows[~evaluating], np.roll(evaluating, 1)[~evaluating])

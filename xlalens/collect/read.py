@@ -143,6 +143,9 @@ def assemble(
         numbers[worker] += 1
         segment = build_segment([(origin.file, series) for origin, series in process.members], problems)
         segments.append(replace(segment, worker=worker, number=numbers[worker]))
+        # The segment holds the same rows by column, so keeping both would double the memory.
+        for _, series in process.members:
+            series.parts.clear()
     return Log(
         files=[merger.file for merger in mergers],
         inputs=[merger.file for merger in mergers],
