@@ -48,13 +48,10 @@ def chatter(scratch):
     path = write_chatter(scratch / "pod.log", 1000 * MB)
     size, cost = size_of(path), xlalens("postmortem", path)
     work = f"`postmortem`, 1 GB xla_dist log, in {cost.memory / MB:.0f} MB of memory"
-    speeds(
-        work,
-        size / cost.seconds,
-        "a loop with one regex",
-        size / process(sys.executable, "-c", _LOOP, path).seconds,
-        "1",
-    )
+    loop = size / process(sys.executable, "-c", _LOOP, path).seconds
+    speeds(work, size / cost.seconds, "a loop with one regex", loop, "1")
     if shutil.which("rg"):
         limit = process("rg", "--count", "Error|Traceback|SIGSEGV|Socket closed", path).seconds
         speeds("the same", size / cost.seconds, "ripgrep, the limit", size / limit, "")
+    cost = xlalens("report", path, repeats=1)
+    speeds(f"`report` on that log, in {cost.memory / MB:.0f} MB of memory", size / cost.seconds, "the loop", loop, "")
