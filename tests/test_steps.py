@@ -91,3 +91,9 @@ def test_evaluation_is_no_stall():
 
 def test_skip_steps():
     assert report(maxtext([50, 1, 2, 3]), skip_steps=1)["metrics"]["StepTime"]["total"] == 6 * 10**9
+
+
+def test_many_workers_with_few_distinct_step_times_keep_exact_percentiles():
+    lines = maxtext([1 + n / 1000 for n in range(1000)])
+    found = report([f"[rank{n}]: {line}" for line in lines for n in range(60)])["metrics"]["StepTime"]
+    assert [found["percentiles"]["90"][end] for end in ("low", "high")] == [1_900_000_000] * 2

@@ -59,8 +59,10 @@ class Curve:
     def folded(self, upwards: bool) -> Curve:
         if len(self.values) <= MOST_LEVELS:
             return self
-        shift = np.maximum(np.frexp(self.values)[1] - _FOLDED_BITS, 0)
-        values = -(-self.values >> shift << shift) if upwards else self.values >> shift << shift
+        values = self.values
+        if np.count_nonzero(np.diff(values)) >= MOST_LEVELS:
+            shift = np.maximum(np.frexp(values)[1] - _FOLDED_BITS, 0)
+            values = -(-values >> shift << shift) if upwards else values >> shift << shift
         last = np.append(values[1:] != values[:-1], True)
         return Curve(values[last], self.ends[last])
 
