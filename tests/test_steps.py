@@ -1,5 +1,6 @@
 """Logs that have step lines and no metric report."""
 
+import pickle
 from datetime import datetime, timedelta
 from itertools import accumulate, pairwise
 
@@ -97,3 +98,14 @@ def test_many_workers_with_few_distinct_step_times_keep_exact_percentiles():
     lines = maxtext([1 + n / 1000 for n in range(1000)])
     found = report([f"[rank{n}]: {line}" for line in lines for n in range(60)])["metrics"]["StepTime"]
     assert [found["percentiles"]["90"][end] for end in ("low", "high")] == [1_900_000_000] * 2
+
+
+def test_step_lines_that_moved_to_disk_are_read_back_by_worker(monkeypatch):
+    monkeypatch.setattr("xlalens.collect.spool.IN_MEMORY", 500)
+    workers = maxtext([1] * 40), maxtext([1] * 30 + [60] + [1] * 9)
+    run = read([f"[rank{n}]: {lines[at]}" for at in range(40) for n, lines in enumerate(workers)], chunk_size=300)
+    for each in (run, pickle.loads(pickle.dumps(run))):
+        document = each.report().to_dict()
+        assert [worker["metrics"]["StepTime"]["total"] for worker in document["workers"]] == [40e9, 99e9]
+        (stall,) = document["findings"]
+        assert (stall["rule"], stall["workers"], stall["evidence"][0]["line"]) == ("stall", ["1"], 62)

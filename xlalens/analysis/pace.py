@@ -28,15 +28,17 @@ class Pace:
     """One device's step lines."""
 
     origin: Origin
-    rows: NDArray[np.void]
-    #: For each row, whether evaluation came between it and the one before.
-    interrupted: NDArray[np.bool_]
+    device: int
+
+    @property
+    def rows(self) -> NDArray[np.void]:
+        return _training(self)[0]
 
     @property
     def worker(self) -> str:
         return self.origin.worker or ""
 
-    @property
+    @cached_property
     def timed(self) -> bool:
         return bool(np.isfinite(self.rows["seconds"]).any())
 
@@ -86,7 +88,17 @@ class Pace:
         return Evidence(self.origin.file, int(self.rows["line"][row]), f"step {self.rows['step'][row]}: {text}")
 
 
-# Rules look at one device at a time, and keeping every device's intervals would double the memory.
+# Rules look at one device at a time, so only one device's arrays are kept.
+@lru_cache(1)
+def _training(pace: Pace) -> tuple[NDArray[np.void], NDArray[np.bool_]]:
+    """The rows that aren't evaluation's, and for each, whether evaluation came between it and the one before."""
+    rows = pace.origin.steps
+    own = rows["device"] == pace.device
+    rows = rows if own.all() else rows.compress(own)
+    evaluating = (rows["rate"] == 0) & ~rows["tokens"]
+    return rows.compress(~evaluating) if evaluating.any() else rows, np.roll(evaluating, 1)[~evaluating]
+
+
 @lru_cache(1)
 def _steady(pace: Pace) -> tuple[Ints, Floats, Floats]:
     rows, strides, order = pace.rows, pace.strides, np.arange(len(pace.rows))
@@ -101,17 +113,11 @@ def _steady(pace: Pace) -> tuple[Ints, Floats, Floats]:
         elapsed = np.diff(rows["clock"], prepend=0) % _DAY
         seconds = elapsed / steps
         # Lines that arrive out of order look like a day's wait.
-        kept = (rows["clock"] >= 0) & (order - began >= 2) & ~pace.interrupted & (elapsed < _DAY - 600)
+        kept = (rows["clock"] >= 0) & (order - began >= 2) & ~_training(pace)[1] & (elapsed < _DAY - 600)
     return order[kept], seconds[kept], steps[kept]
 
 
 def paces(log: Log) -> Iterator[Pace]:
     for origin in log.origins:
-        devices = np.unique(origin.steps["device"])
-        for device in devices:
-            rows = origin.steps if len(devices) == 1 else origin.steps[origin.steps["device"] == device]
-            evaluating = (rows["rate"] == 0) & ~rows["tokens"]
-            if not evaluating.any():
-                yield Pace(origin, rows, evaluating)
-            elif not evaluating.all():
-                yield Pace(origin, rows[~evaluating], np.roll(evaluating, 1)[~evaluating])
+        found = (Pace(origin, device) for device in np.unique(origin.steps["device"]).tolist())
+        yield from (pace for pace in found if len(pace.rows))

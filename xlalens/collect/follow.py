@@ -15,6 +15,7 @@ from xlalens.collect.chunk import Task, read_chunk
 from xlalens.collect.log import Log
 from xlalens.collect.merge import FileMerger
 from xlalens.collect.read import Settings, assemble, merge_sources
+from xlalens.collect.spool import Spool
 from xlalens.framing.launchers import launchers_for
 from xlalens.records.common import Problem, XlalensError
 from xlalens.sources.chunks import LONGEST_LINE, Chunk, is_plain
@@ -29,7 +30,8 @@ _PIPE_TURN = 32 << 20
 class _Growing:
     """One file or pipe, through a handle that stays with it when it is renamed."""
 
-    def __init__(self, name: str, file: BinaryIO, settings: Settings) -> None:
+    def __init__(self, name: str, file: BinaryIO, settings: Settings, spool: Spool) -> None:
+        self._spool = spool
         self.name, self.file, self._settings = name, file, settings
         self.is_pipe = not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
         self.ended = False
@@ -67,7 +69,7 @@ class _Growing:
 
     def _merge_whole_lines(self) -> None:
         if not self._merger and len(self.head) == HEAD and is_plain(self.head):
-            self._merger = FileMerger(self.name, self._settings.scanners())
+            self._merger = FileMerger(self.name, self._settings.scanners(), self._spool)
         end = len(self._unmerged) if len(self._unmerged) > LONGEST_LINE else self._unmerged.rfind(b"\n") + 1
         if self._merger and end:
             self._add(self._merger, bytes(self._unmerged[:end]))
@@ -95,7 +97,7 @@ class _Growing:
 
 class Follower:
     def __init__(self, paths: Sequence[str], settings: Settings) -> None:
-        self._paths, self._settings = paths, settings
+        self._paths, self._settings, self._spool = paths, settings, Spool()
         self._files: dict[object, _Growing] = {}
         self._problems: list[Problem] = []
         if settings.scheduler or any(map(is_url, paths)):
@@ -139,7 +141,7 @@ class Follower:
             key = status.st_dev, status.st_ino
             if key not in self._files:
                 file = sys.stdin.buffer if source.name == STDIN else open(source.name, "rb", buffering=0)  # noqa: SIM115
-                self._files[key] = _Growing(source.name, file, self._settings)
+                self._files[key] = _Growing(source.name, file, self._settings, self._spool)
         except OSError as error:
             self._problems.append(Problem(source.name, None, f"can't be read: {reason(error)}"))
             return None

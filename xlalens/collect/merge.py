@@ -6,10 +6,12 @@ from typing import Any
 
 from xlalens.collect.chunk import Partial
 from xlalens.collect.origin import Origin
+from xlalens.collect.spool import Spool, SpooledRows
 from xlalens.framing.launchers import Label
 from xlalens.framing.separate import check_worker_count
 from xlalens.framing.stream import EMPTY, Stream
 from xlalens.parsing.scanning import Scanned, Scanner
+from xlalens.parsing.steps import STEP_LINE
 from xlalens.records.common import Damage
 
 #: Damage beyond this much in one file is counted, not listed.
@@ -19,12 +21,12 @@ LARGEST_BLOCK = 100 << 20
 
 
 class FileMerger:
-    def __init__(self, file: str, scanners: Mapping[str, Scanner]) -> None:
+    def __init__(self, file: str, scanners: Mapping[str, Scanner], spool: Spool) -> None:
         self.file = file
         self.origins: dict[Label, Origin] = {}
         self.damage: list[Damage] = []
         self.unlisted = 0
-        self._scanners = scanners
+        self._scanners, self._spool = scanners, spool
         self._tails: dict[tuple[Label, str], Stream] = {}
         self._due: dict[tuple[Label, str], int] = {}
         self._lines = 0
@@ -34,7 +36,7 @@ class FileMerger:
             self.damage.append(Damage(self._lines + 1, f"can't be read from here: {partial.error}"))
         for label, topics in partial.streams.items():
             if label not in self.origins:
-                self.origins[label] = Origin(self.file, label)
+                self.origins[label] = Origin(self.file, label, SpooledRows(self._spool, STEP_LINE))
                 check_worker_count(len(self.origins))
             for topic, scanned in topics.items():
                 self._join(label, topic, scanned)

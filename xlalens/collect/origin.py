@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlalens.collect.processes import ProcessSorter
+from xlalens.collect.spool import SpooledRows
 from xlalens.framing.launchers import Label
 from xlalens.parsing.progress import PROGRESS, Progress
-from xlalens.parsing.steps import STEP_LINE, StepLines
+from xlalens.parsing.steps import StepLines
 from xlalens.parsing.stretches import Stretch
 from xlalens.records.common import Launch
 from xlalens.records.events import Ending, Event
@@ -37,6 +38,7 @@ class Uses:
 class Origin:
     file: str
     label: Label
+    step_lines: SpooledRows
     #: Settled once every file is read. It stays None for a launcher's own lines.
     worker: str | None = None
     #: The worker number in the file's path.
@@ -54,7 +56,6 @@ class Origin:
     tally: Counter[str] = field(default_factory=Counter)
     _events: dict[tuple[str, str], tuple[list[Event], deque[Event]]] = field(default_factory=dict)
     _progress: list[NDArray[np.void]] = field(default_factory=list)
-    _steps: list[NDArray[np.void]] = field(default_factory=list)
 
     def add(self, record: Any) -> None:
         if isinstance(record, GraphUse):
@@ -65,7 +66,7 @@ class Origin:
         elif isinstance(record, Stretch):
             self.reports.add(record)
         elif isinstance(record, StepLines):
-            self._steps.append(record.rows)
+            self.step_lines.extend(record.rows)
         elif isinstance(record, Progress):
             self._progress.append(record.rows)
         elif isinstance(record, Event):
@@ -102,14 +103,13 @@ class Origin:
     def progress(self) -> NDArray[np.void]:
         return np.concatenate([np.empty(0, PROGRESS), *self._progress])
 
-    @cached_property
+    @property
     def steps(self) -> NDArray[np.void]:
-        parts, self._steps = self._steps, []
-        return np.concatenate([np.empty(0, STEP_LINE), *parts])
+        return self.step_lines.read()
 
     @property
     def shows_progress(self) -> bool:
-        return bool(len(self.steps) or self.jax)
+        return bool(self.step_lines.spans or self.jax)
 
     @property
     def tells_something(self) -> bool:

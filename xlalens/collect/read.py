@@ -10,6 +10,7 @@ from xlalens.collect.log import Log
 from xlalens.collect.merge import FileMerger
 from xlalens.collect.origin import Origin
 from xlalens.collect.segments import build_segment
+from xlalens.collect.spool import Spool
 from xlalens.collect.workers import identify
 from xlalens.framing.launchers import Launcher, launchers_for
 from xlalens.framing.separate import separate
@@ -80,9 +81,9 @@ def read_sources(sources: Sequence[Source], settings: Settings, problems: Sequen
 
 
 def merge_sources(sources: Sequence[Source], settings: Settings, problems: list[Problem]) -> list[FileMerger]:
-    scanners = settings.scanners()
+    scanners, spool = settings.scanners(), Spool()
     readers = [Reader(source, settings.chunk_size) for source in sources]
-    mergers = [FileMerger(source.name, scanners) for source in sources]
+    mergers = [FileMerger(source.name, scanners, spool) for source in sources]
     total = None if any(source.size is None for source in sources) else sum(source.size or 0 for source in sources)
     tasks = _tasks(readers, scanners, settings.prefix)
     current = 0
