@@ -46,9 +46,15 @@ def write_chatter(path, size):
 
 def chatter(scratch):
     path = write_chatter(scratch / "pod.log", 1000 * MB)
-    size, cost = size_of(path), xlalens("postmortem", path)
+    # In turns, so that a machine whose speed drifts treats both alike.
+    turns = [
+        (xlalens("postmortem", path, repeats=1), process(sys.executable, "-c", _LOOP, path, repeats=1))
+        for _ in range(5)
+    ]
+    cost, peer = (min(costs, key=lambda cost: cost.seconds) for costs in zip(*turns, strict=True))
+    size = size_of(path)
     work = f"`postmortem`, 1 GB xla_dist log, in {cost.memory / MB:.0f} MB of memory"
-    loop = size / process(sys.executable, "-c", _LOOP, path).seconds
+    loop = size / peer.seconds
     speeds(work, size / cost.seconds, "a loop with one regex", loop, "1")
     if shutil.which("rg"):
         limit = process("rg", "--count", "Error|Traceback|SIGSEGV|Socket closed", path).seconds
