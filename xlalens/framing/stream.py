@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,13 @@ class Stream:
             )
         # Only a line that was too long for one chunk ends a part without a newline.
         texts = [part.text if part.text.endswith(b"\n") else part.text + b"\n" for part in parts[:-1]]
-        return cls(b"".join([*texts, parts[-1].text]), np.concatenate([part.numbers for part in parts]), stamps)
+        texts.append(parts[-1].text)
+        joined = cls(b"".join(texts), np.concatenate([part.numbers for part in parts]), stamps)
+        if not all(part.text and "starts" in part.__dict__ for part in parts):
+            return joined
+        places = list(accumulate(map(len, texts), initial=0))
+        starts = [part.starts[:-1] + place for part, place in zip(parts, places, strict=False)]
+        return joined.knowing(np.concatenate([*starts, places[-1:]]))
 
     def __add__(self, other: Stream) -> Stream:
         return Stream.joining([part for part in (self, other) if part.text] or [self])

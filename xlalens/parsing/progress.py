@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from xlalens.framing.cells import cells, forms
 from xlalens.framing.clock import time_of
-from xlalens.framing.stream import Ints, Stream
+from xlalens.framing.stream import Ints, Stream, offsets_of_byte
 from xlalens.parsing.scanning import Scanned, offsets_of
 from xlalens.records.events import LAST_LINES, Ending
 
 #: `quality` ranks the kinds of line: a worker's step is read from the best kind that it printed.
 PROGRESS = np.dtype([("line", "i8"), ("epoch", "i8"), ("step", "i8"), ("quality", "i1")])
 
-_WORDS = (b"Step", b"step", b"[xla:", b"iteration ", b"Iteration ", b"%|")
+_WORDS = (b"[xla:", b"iteration ", b"Iteration ", b"%|")
 _NUMBER = rb"(?P<step>0{1,12})(?![0.]0|[a-zA-Z0])"
 #: torch_xla's own line, where the epoch or the device comes before the word.
 _FIELD = ((3, re.compile(rb"(?:Epoch=(?P<epoch>0{1,9})|/0+) Step=" + _NUMBER)),)
@@ -55,8 +55,17 @@ class Progress:
         return Progress(self.rows[kept])
 
 
+def _step_words(text: bytes) -> Ints:
+    """Where `step` or `Step` starts. It may be in every line, which is too often to make a Python object for each."""
+    data, found = np.frombuffer(text, np.uint8), offsets_of_byte(text, ord("p")) - 3
+    found = found[found.searchsorted(0) :]
+    found = found[data[found + 2] == ord("e")]
+    return np.asarray(found[(data[found + 1] == ord("t")) & (data[found] | 32 == ord("s"))])
+
+
 def scan_progress(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
-    offsets = np.array(offsets_of(stream.text, _WORDS), np.int64)
+    others = np.array(offsets_of(stream.text, _WORDS), np.int64)
+    offsets = np.sort(np.concatenate([_step_words(stream.text), others]), kind="stable")
     if not len(offsets):
         return Scanned(records=[])
     indexes = stream.indexes(offsets)
