@@ -247,6 +247,12 @@ def test_own_signatures_and_prefix(tmp_path):
     assert "group named worker" in cli("report", "run.log", "--prefix", "node", cwd=tmp_path).stderr
 
 
+def test_a_file_named_like_the_catalogue_is_checked_too(tmp_path):
+    (tmp_path / "signatures.toml").write_text('[[signature]]\nname = "x"\nrole = "cause"\npattern = "(oops"\n')
+    done = cli("postmortem", "-", "--signatures", "signatures.toml", input="text\n", cwd=tmp_path)
+    assert done.returncode == 2 and "signatures.toml: signature x: the pattern is not a regular" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "worker"),
     [("torchrun-exception.log", "exception", "2"), ("torchrun-hang.log", "hang", "1"), ("jax-killed", "lost", "1")],

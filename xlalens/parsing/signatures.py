@@ -1,7 +1,7 @@
 """Loads failure signatures, the catalogue's and the user's, and finds the one that a line matches."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import cache
 from importlib import resources
@@ -27,7 +27,8 @@ _QUOTED = re.compile(
 @cache
 def catalogue() -> tuple[Signature, ...]:
     text = resources.files("xlalens.parsing").joinpath("signatures.toml").read_text(encoding="utf-8")
-    return _signatures(parse_toml(text, "signatures.toml"), "signatures.toml")
+    # The tests try the catalogue's patterns, which spares each run from compiling them all.
+    return tuple(signature for signature, _ in _signatures(parse_toml(text, "signatures.toml"), "signatures.toml"))
 
 
 def named(name: str) -> Signature:
@@ -35,14 +36,17 @@ def named(name: str) -> Signature:
 
 
 def read_signatures(paths: Iterable[str]) -> tuple[Signature, ...]:
-    return tuple(signature for path in paths for signature in _signatures(read_toml(path), path))
+    return tuple(_tried(*each) for path in paths for each in _signatures(read_toml(path), path))
 
 
-def _signatures(document: dict[str, Any], file: str) -> tuple[Signature, ...]:
+def _signatures(document: dict[str, Any], file: str) -> Iterator[tuple[Signature, str]]:
+    """Each signature, and its place for a message."""
     entries = document.get("signature")
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise XlalensError(f"{file}: each signature is a [[signature]] table with a name, a role and a pattern.")
-    return tuple(_signature(entry, f"{file}: signature {entry.get('name', at)}") for at, entry in enumerate(entries, 1))
+    for at, entry in enumerate(entries, 1):
+        place = f"{file}: signature {entry.get('name', at)}"
+        yield _signature(entry, place), place
 
 
 def _signature(entry: dict[str, Any], place: str) -> Signature:
@@ -61,9 +65,10 @@ def _signature(entry: dict[str, Any], place: str) -> Signature:
         if key in entry and entry[key] not in get_args(choices):
             raise XlalensError(f"{place}: {key} must be one of {', '.join(get_args(choices))}.")
     entry["words"] = tuple(entry.get("words", ()))
-    signature = Signature(**entry)
-    if place.startswith("signatures.toml:"):
-        return signature
+    return Signature(**entry)
+
+
+def _tried(signature: Signature, place: str) -> Signature:
     try:
         if re.search(signature.pattern, "") or re.search(signature.pattern.encode(), b""):
             raise XlalensError(f"{place}: the pattern matches an empty line.")
