@@ -93,13 +93,7 @@ def overview(pod: Pod) -> list[Chart]:
         charts += (_percentile_curve(name, parts[name]) for name in names)
     if len({each.worker for each in traces}) > 1:
         charts.append(_heat_map(title, _axis(pod), Binned.of(traces, _HEAT_BUCKETS)))
-    if not traces and (
-        rates := [
-            Trace(each.worker, each.progress[each.rates[0]], each.rates[1])
-            for each in pod.paces
-            if len(each.rates[0]) > 1
-        ]
-    ):
+    if not traces and (rates := _rates(pod)):
         charts.append(
             Curves("Throughput", "step", "a second, per device", "count", Binned.of(rates, BUCKETS).lines("fastest"))
         )
@@ -138,6 +132,11 @@ def _step_times(pod: Pod) -> list[Trace]:
     ]
 
 
+def _rates(pod: Pod) -> list[Trace]:
+    rated = ((each, *each.rates) for each in pod.paces)
+    return [Trace(each.worker, each.progress[rows], rates) for each, rows, rates in rated if len(rows) > 1]
+
+
 def _compiles(pod: Pod) -> Iterator[Chart]:
     traces = [
         Trace(each.worker, steps, each.counts(COMPILE))
@@ -150,7 +149,8 @@ def _compiles(pod: Pod) -> Iterator[Chart]:
             traces.append(Trace(pace.worker, pace.progress, lines.searchsorted(pace.rows["line"])))
     if traces:
         binned, ended = Binned.of(traces, BUCKETS), headline(pod).warm_up_step
-        lines_ = Binned(binned.x, binned.peaks.ffill(axis=1), binned.peaks.ffill(axis=1)).lines("most")
+        counts = binned.peaks.ffill(axis=1)
+        lines_ = Binned(binned.x, counts, counts).lines("most")
         mark = None if ended is None else (f"warm-up ends by step {ended:,}", float(ended))
         yield Curves("Compiles", _axis(pod), "compiles so far", "count", lines_, mark=mark, stepped=True)
 

@@ -64,7 +64,7 @@ def headline(pod: Pod) -> Headline:
     states = set(table["warm_up"])
     state: WarmUp = "ongoing" if "ongoing" in states else "ended" if "ended" in states else "unknown"
     typical = pd.Series([pace.typical for pace in pod.paces], [pace.worker for pace in pod.paces], float)
-    rates = pd.Series([np.median(pace.rates[1]) for pace in pod.paces if len(pace.rates[1])], dtype=float)
+    rates = pd.Series([np.median(own) for _, own in (pace.rates for pace in pod.paces) if len(own)], dtype=float)
     tokens = any(pace.rows["tokens"][0] for pace in pod.paces)
     return Headline(
         len(table),

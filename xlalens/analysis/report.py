@@ -22,6 +22,7 @@ from xlalens.collect.segments import Segment
 from xlalens.framing.loggers import split_prefix
 from xlalens.parsing.signatures import matcher_with
 from xlalens.records.common import Problem, XlalensError, file_line, natural
+from xlalens.records.events import TROUBLE
 from xlalens.records.metrics import DEFAULT_WINDOW, HEADLINE, HOW_TO_WRITE_METRICS, STEP_TIME
 from xlalens.records.wording import listed, workers_named
 
@@ -188,7 +189,7 @@ def _known(counters: "pd.Series[Any]") -> dict[str, int]:
 
 def _tells_of_failure(line: str) -> bool:
     matched = matcher_with(()).match(split_prefix(line.encode())[1].decode(errors="replace"))
-    return bool(matched and matched[0].role in ("cause", "hint", "fallout", "exit"))
+    return bool(matched and matched[0].role in TROUBLE)
 
 
 def _notes(log: Log) -> list[str]:

@@ -16,7 +16,7 @@ from xlalens.framing.stream import Stream
 from xlalens.parsing.event_details import accused_in, allocations_in, frames_in, stack_in
 from xlalens.parsing.scanning import Scanned, lines_with
 from xlalens.parsing.signatures import matcher_with, named
-from xlalens.records.events import Event, Signature
+from xlalens.records.events import TROUBLE, Event, Signature
 from xlalens.records.graphs import user_frame
 
 _TRACEBACK = "Traceback (most recent call last)"
@@ -202,11 +202,7 @@ class _Scan:
 
     def _exception(self, frames: list[_Line], message: list[_Line], rest: list[_Line]) -> Event:
         matches = [(line, matched) for line in message if (matched := self.matcher.match(line.text.strip()))]
-        telling = [
-            each
-            for each in matches
-            if each[1][0].name != "exception" and each[1][0].role in ("cause", "hint", "fallout", "exit")
-        ]
+        telling = [each for each in matches if each[1][0].name != "exception" and each[1][0].role in TROUBLE]
         line, signature = message[0], named("exception")
         event = self._single(line, signature)
         if telling:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xlalens.framing.cells import cells, forms
 from xlalens.framing.clock import time_of
 from xlalens.framing.stream import Ints, Stream, offsets_of_byte
-from xlalens.parsing.scanning import Scanned, offsets_of
+from xlalens.parsing.scanning import LineRows, Scanned, offsets_of
 from xlalens.records.events import LAST_LINES, Ending
 
 #: `quality` ranks the kinds of line: a worker's step is read from the best kind that it printed.
@@ -33,14 +31,8 @@ _BEFORE, _WIDTH, _BAR_WIDTH = 4, 32, 200
 _LONGEST_TEXT = 500
 
 
-@dataclass(frozen=True, slots=True)
-class Progress:
-    rows: NDArray[np.void]
-
-    def shifted(self, lines: int) -> Progress:
-        rows = self.rows.copy()
-        rows["line"] += lines
-        return Progress(rows)
+class Progress(LineRows):
+    """Rows of `PROGRESS`."""
 
     def around(self, lines: Ints) -> Progress:
         """Of each quality, the rows at either end, where steps go back, and beside each of these sorted lines."""

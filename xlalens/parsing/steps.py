@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xlalens.framing.cells import Digits, cells, forms
 from xlalens.framing.stream import Stream
 from xlalens.grammar import pattern
-from xlalens.parsing.scanning import Scanned, offsets_of
+from xlalens.parsing.scanning import LineRows, Scanned, offsets_of
 
 #: What a line doesn't give is NaN, or -1 for an integer. `clock` is the second of the day.
 STEP_LINE = np.dtype(
@@ -46,14 +44,8 @@ KINDS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class StepLines:
-    rows: NDArray[np.void]
-
-    def shifted(self, lines: int) -> StepLines:
-        rows = self.rows.copy()
-        rows["line"] += lines
-        return StepLines(rows)
+class StepLines(LineRows):
+    """Rows of `STEP_LINE`."""
 
 
 def scan_steps(stream: Stream, *, opened: bool, closed: bool) -> Scanned:

@@ -1,6 +1,7 @@
 """Records that every format shares."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -69,3 +70,8 @@ class Launch:
 def natural(name: str) -> list[tuple[int, str]]:
     """A sort key that puts worker 2 before worker 10."""
     return [(len(part), part) if part.isdigit() else (1 << 30, part) for part in re.findall(r"\d+|\D+", name)]
+
+
+def worker_ids(workers: Iterable[str | None]) -> list[str]:
+    """Each once and in order. Lines that belong to no worker add none."""
+    return sorted({worker for worker in workers if worker}, key=natural)

@@ -13,6 +13,7 @@ Kind = Literal[
 #: The last four tell the story around a failure: a launcher's report of an exit, a worker's being started, the start of
 #: an attempt, and a job's last words.
 Role = Literal["cause", "hint", "fallout", "noise", "exit", "roster", "attempt", "end"]
+TROUBLE = ("cause", "hint", "fallout", "exit")
 Confidence = Literal["high", "medium", "low"]
 
 #: How many of a worker's last lines count as its end.

@@ -121,8 +121,10 @@ def pytest_after_call(item: pytest.Item) -> None:
 
 
 def _compiled() -> tuple[int, int]:
+    from xlalens.records.metrics import COMPILE
+
     xla = getattr(sys.modules.get("torch_xla"), "_XLAC", None)
-    found = [data for name in ("CompileTime", "EagerOpCompileTime") if xla and (data := xla._xla_metric_data(name))]
+    found = [data for name in COMPILE if xla and (data := xla._xla_metric_data(name))]
     return sum(data[0] for data in found), round(sum(data[1] for data in found))
 
 

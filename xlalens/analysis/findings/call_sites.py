@@ -7,7 +7,7 @@ from xlalens.analysis.findings.finding import Finding
 from xlalens.analysis.findings.host import HOST_SYNC_ADVICE
 from xlalens.analysis.recompiles.result import find_sites
 from xlalens.collect.log import Log
-from xlalens.records.common import Evidence, natural
+from xlalens.records.common import Evidence, worker_ids
 from xlalens.records.wording import listed, plural
 
 _EARLY_READ = "access tensor value"
@@ -31,7 +31,7 @@ def _recompiling(known: Finding | None, log: Log) -> Finding | None:
     evidence = [site.evidence[-1] for site in sites[:1]]
     if known:
         return replace(known, message=f"{known.message} {named}", advice=_SEE_MORE, evidence=known.evidence + evidence)
-    workers = sorted({worker for site in sites for worker in site.workers}, key=natural)
+    workers = worker_ids(worker for site in sites for worker in site.workers)
     cost = sum(site.cost or 0 for site in sites) or None
     return Finding("recompiling", "warning", named, _SEE_MORE, evidence, cost, workers)
 
@@ -70,5 +70,5 @@ def _early_reads(sync: Finding | None, fallback: Finding | None, log: Log) -> li
         return [
             replace(sync, message=f"{sync.message} {named}", advice=HOST_SYNC_ADVICE, evidence=sync.evidence + evidence)
         ]
-    workers = sorted({origin.worker for origin, _ in reads if origin.worker}, key=natural)
+    workers = worker_ids(origin.worker for origin, _ in reads)
     return [Finding("host-sync", "warning", named, HOST_SYNC_ADVICE, evidence, None, workers)]

@@ -61,7 +61,8 @@ def slowdown(pace: Pace) -> Finding | None:
     rows, seconds, steps = pace.steady
     clocked = pace.typical is not None and (pace.timed or (seconds * steps).sum() >= 60)
     if clocked:
-        kept = ~_stalled(pace) | (np.convolve(_stalled(pace), np.ones(3), "same") > 1 if len(rows) > 2 else False)
+        stalled = _stalled(pace)
+        kept = ~stalled | (np.convolve(stalled, np.ones(3), "same") > 1 if len(rows) > 2 else False)
         rows, seconds, steps = rows[kept], seconds[kept], steps[kept]
     else:
         rows, rates = pace.rates

@@ -15,12 +15,11 @@ from xlalens.collect.origin import Origin
 from xlalens.collect.workers import ONLY_WORKER
 from xlalens.framing.launchers import LOCAL_RANK, RANK
 from xlalens.records.common import Evidence
-from xlalens.records.events import Event
+from xlalens.records.events import TROUBLE, Event
 
 Rows = NDArray[np.void]
 Position = tuple[int, int]
 
-_TROUBLE = ("cause", "hint", "fallout", "exit")
 _END = 1 << 62
 
 
@@ -144,7 +143,7 @@ def _with_neighbours(incidents: list[Incident]) -> Iterator[Incident]:
     for each in reversed(incidents):
         if each.role == "exit":
             following = each
-        elif following and not each.worker and each.role in _TROUBLE and not each.name.startswith("launcher"):
+        elif following and not each.worker and each.role in TROUBLE and not each.name.startswith("launcher"):
             guesses[each] = following.worker
     before: Incident | None = None
     for each in incidents:
@@ -169,7 +168,7 @@ def _cuts(origins: list[Origin]) -> list[int]:
     if commands[1:]:
         return commands[1:]
     trouble = np.array(
-        [event.line for event in events if event.signature.role in _TROUBLE and event.signature.name != "error-line"],
+        [event.line for event in events if event.signature.role in TROUBLE and event.signature.name != "error-line"],
         np.int64,
     )
     started = [event.line for event in events if event.signature.role == "attempt"]

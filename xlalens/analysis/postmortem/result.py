@@ -16,7 +16,7 @@ from xlalens.collect.log import Log
 from xlalens.collect.origin import Origin
 from xlalens.collect.workers import ONLY_WORKER
 from xlalens.framing.clock import moment
-from xlalens.records.common import Evidence, natural
+from xlalens.records.common import Evidence, natural, worker_ids
 
 Outcome = Literal["failed", "no-failure"]
 State = Literal["cause", "error", "fallout", "finished", "stopped", "silent"]
@@ -139,7 +139,7 @@ def _grouped(incidents: Iterable[Incident], key: Callable[[Incident], object], q
 
 def _group(group: list[Incident], quote: bool) -> ErrorGroup:
     first = group[0].event
-    workers = sorted({each.worker for each in group if each.worker}, key=natural)
+    workers = worker_ids(each.worker for each in group)
     message = first.text[:300] if quote else first.signature.summary or first.signature.name
     # Events that repeat without end are counted but not all kept.
     streams = {(each.origin, each.name) for each in group}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from xlalens.analysis.postmortem.attempts import Attempt, Incident, position, worker_of
 from xlalens.parsing.signatures import named
-from xlalens.records.events import Signature
+from xlalens.records.events import TROUBLE, Signature
 
 #: An exit status as shells, Python, srun and mpirun write it, and the signature that says the same.
 _STATUSES = {
@@ -78,7 +78,7 @@ def triage(attempt: Attempt) -> Triage:
             sorted_.finished.append(each)
         elif each.role == "exit" and each.event.status != "0":
             sorted_.exits.append(each)
-        if each.role in ("cause", "hint", "fallout", "exit", "end") and each.event.status != "0":
+        if each.role in (*TROUBLE, "end") and each.event.status != "0":
             by_worker[each.worker].append(each)
     for incidents in by_worker.values():
         _sort_worker(attempt, incidents, sorted_)

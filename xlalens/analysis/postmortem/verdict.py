@@ -11,7 +11,7 @@ from xlalens.analysis.postmortem.attempts import Attempt, Incident, position, wo
 from xlalens.analysis.postmortem.triage import Triage, as_signal
 from xlalens.framing.clock import moment
 from xlalens.parsing.signatures import named as signature_named
-from xlalens.records.common import Evidence, natural
+from xlalens.records.common import Evidence, worker_ids
 from xlalens.records.events import Allocation, Confidence, Kind
 from xlalens.records.wording import capital, listed, workers_named
 
@@ -64,10 +64,6 @@ def _rank(incident: Incident) -> int:
     return _GENERAL if general or signature.certainty == "low" else _SPECIFIC
 
 
-def _ids(workers: Iterable[str | None]) -> list[str]:
-    return sorted({worker for worker in workers if worker}, key=natural)
-
-
 def _lowest(*levels: Confidence) -> Confidence:
     return min(levels, key=_LEVELS.index)
 
@@ -107,7 +103,7 @@ def _identity(incident: Incident) -> object:
 def _from_candidates(attempt: Attempt, sorted_: Triage, hosts: Mapping[str, str | None]) -> Cause:
     group, *rivals = _groups(sorted_.candidates)
     first = min(group, key=lambda each: _earliest([each]))
-    signature, workers = first.event.signature, _ids(each.worker for each in group)
+    signature, workers = first.event.signature, worker_ids(each.worker for each in group)
     limits: list[tuple[Confidence, str]] = []
     dumped = any(
         each.name == "module-dump" and each.worker == first.worker and first.follows(each)
@@ -118,7 +114,7 @@ def _from_candidates(attempt: Attempt, sorted_: Triage, hosts: Mapping[str, str 
     if signature.accuses:
         accused = [name for each in (*sorted_.candidates, *sorted_.fallout) for name in each.event.accused]
         # Where only one worker reports what all would hear of, it is likely to be its own trouble.
-        workers = _ids(_as_worker(name, attempt, hosts) for name in accused) or workers * (
+        workers = worker_ids(_as_worker(name, attempt, hosts) for name in accused) or workers * (
             len(workers) == 1 < len(attempt.workers)
         )
         if not accused and signature.name != "time-limit":
@@ -178,7 +174,7 @@ def _doubts(
     if elsewhere:
         rival = elsewhere[0]
         outranked = _rank(first) > _rank(rival[0]) or len(rival) >= 3 * len(group)
-        who = workers_named(_ids(each.worker for each in rival)) if rival[0].worker else "another process"
+        who = workers_named(worker_ids(each.worker for each in rival)) if rival[0].worker else "another process"
         yield "medium" if outranked else "low", f"There is another error, on {who}: {rival[0].event.text[:120]}"
     quiet = _quiet(attempt, sorted_)
     if (
@@ -233,7 +229,7 @@ def _quiet(attempt: Attempt, sorted_: Triage) -> list[str]:
     spoke = [each for each in (*sorted_.candidates, *sorted_.fallout) if not each.name.startswith("launcher")]
     exited = {each.worker for each in sorted_.exits if each.name == "gcloud-exit"}
     return (
-        _ids(attempt.workers - {each.worker for each in (*spoke, *sorted_.finished)} - exited)
+        worker_ids(attempt.workers - {each.worker for each in (*spoke, *sorted_.finished)} - exited)
         if any(each.worker for each in spoke)
         else []
     )
@@ -242,7 +238,9 @@ def _quiet(attempt: Attempt, sorted_: Triage) -> list[str]:
 def _as_worker(name: str, attempt: Attempt, hosts: Mapping[str, str | None]) -> str:
     """The worker that a message means by a task's number or a host's name, or else that name itself."""
     parts = {name, *re.split("[:/]", name), name.partition(".")[0] if name[:1].isalpha() else name}
-    return next((worker for worker in _ids(attempt.workers) if worker in parts or hosts.get(worker) in parts), name)
+    return next(
+        (worker for worker in worker_ids(attempt.workers) if worker in parts or hosts.get(worker) in parts), name
+    )
 
 
 def _behind(attempt: Attempt) -> list[str]:
@@ -254,24 +252,24 @@ def _behind(attempt: Attempt) -> list[str]:
     usual = sorted(reached.values())[len(reached) // 2]
     # Where most workers log their steps, one that logged none never got going.
     unheard = attempt.workers - reached.keys() if 2 * len(reached) > len(attempt.workers) else set()
-    return _ids({worker for worker, at in reached.items() if at < usual} | unheard)
+    return worker_ids({worker for worker, at in reached.items() if at < usual} | unheard)
 
 
 def _odd_stacks(fallout: list[Incident]) -> list[str]:
     stacks = {each.worker: each.event.stack for each in fallout if each.name == "stack-dump" and each.worker}
     counts = Counter(stacks.values())
-    return _ids(worker for worker, stack in stacks.items() if 2 * counts[stack] < len(stacks))
+    return worker_ids(worker for worker, stack in stacks.items() if 2 * counts[stack] < len(stacks))
 
 
 def _from_fallout(attempt: Attempt, sorted_: Triage, hosts: Mapping[str, str | None]) -> Cause:
     """Whoever reports a failure is seldom at fault, so look for the worker that the others were waiting for."""
     fallout = sorted_.fallout
     accusers = [each for each in fallout if each.event.accused]
-    named = _ids(_as_worker(name, attempt, hosts) for each in accusers[:1] for name in each.event.accused)
+    named = worker_ids(_as_worker(name, attempt, hosts) for each in accusers[:1] for name in each.event.accused)
     raised = {each.worker for each in fallout if each.event.is_traceback and each.worker}
     signs = {
         "printed no error while the others did": _quiet(attempt, sorted_)
-        or (_ids(attempt.workers - raised) if raised else []),
+        or (worker_ids(attempt.workers - raised) if raised else []),
         "fell behind the others' steps": _behind(attempt),
         "is named in the others' errors": named,
         "has a stack unlike the others'": _odd_stacks(fallout),
@@ -283,7 +281,7 @@ def _from_fallout(attempt: Attempt, sorted_: Triage, hosts: Mapping[str, str | N
         signs = {sign: [worker for worker in workers if worker in attempt.workers] for sign, workers in signs.items()}
     votes = Counter(worker for workers in signs.values() for worker in workers)
     top = max(votes.values(), default=0)
-    suspects = _ids(worker for worker, count in votes.items() if count == top)
+    suspects = worker_ids(worker for worker, count in votes.items() if count == top)
     kinds = [each.event.signature.kind for each in fallout if each.event.signature.kind != "unknown"]
     kind: Kind = (
         "hang"

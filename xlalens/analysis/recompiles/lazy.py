@@ -14,7 +14,7 @@ from xlalens.analysis.recompiles.sites import NO_PLACE, Site, commonest, explain
 from xlalens.collect.graphs import Graph, distinct_graphs
 from xlalens.collect.log import Log
 from xlalens.collect.origin import Origin, Uses
-from xlalens.records.common import Evidence, Problem, natural
+from xlalens.records.common import Evidence, Problem, worker_ids
 from xlalens.records.hlo import CONSTANTS, PARAMETERS, Module, Shape
 from xlalens.records.metrics import COMPILE
 from xlalens.records.wording import listed
@@ -99,7 +99,7 @@ class LazyGraphs:
             message=message,
             advice=advice,
             changes=changes,
-            workers=sorted({origin.worker for origin, _ in sighted if origin.worker}, key=natural),
+            workers=worker_ids(origin.worker for origin, _ in sighted),
             evidence=[Evidence(origin.file, uses.lines[0], f"graph {uses.key[:12]}") for origin, uses in shown],
             cost=self._cost(per_process - 1, busiest.worker),
             padding=padding,
