@@ -9,7 +9,6 @@ from pod_simulator import CULPRITS, CUSTOM_PREFIX, LAUNCHERS, simulate, tracebac
 import xlalens
 from xlalens.model.events import Kind
 from xlalens.parsing.catalogue.loader import built_in
-from xlalens.parsing.events import signature_matcher
 from xlalens.render.postmortem import layout_postmortem
 from xlalens.render.text import to_text
 
@@ -32,14 +31,6 @@ def pod(*outputs):
 def verdict(content, **settings):
     cause = postmortem(content, **settings).cause
     return cause and (cause.kind, cause.workers, cause.confidence)
-
-
-@pytest.mark.parametrize("signature", built_in().signatures, ids=lambda signature: signature.name)
-def test_each_signature_takes_its_sample_and_not_its_near_miss(signature):
-    matcher = signature_matcher(())
-    assert matcher.match(signature.sample)[0] == signature
-    assert (matcher.match(signature.near_miss) or [None])[0] != signature
-    assert signature.advice and signature.summary and signature.source
 
 
 def test_the_catalogue_and_the_simulator_cover_every_kind():

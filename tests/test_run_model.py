@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shlex
+from dataclasses import asdict
 
 import pytest
 from helpers import SAMPLES, cli, cli_json, read
@@ -33,8 +34,9 @@ def test_one_run_in_every_layout(layout, seed):
 
 @pytest.mark.parametrize("launcher", ["torchrun", "gcloud", "kubectl"])
 def test_renaming_every_signature_changes_nothing(tmp_path, launcher):
-    source = loader.resources.files("xlalens.parsing.catalogue").joinpath("signatures.toml").read_text()
-    (tmp_path / "renamed.toml").write_text(re.sub(r'(?m)^name = "', 'name = "renamed-', source))
+    entries = [asdict(each) | {"name": f"renamed-{each.name}"} for each in loader.built_in().signatures]
+    tables = ("".join(f"{key} = {json.dumps(value)}\n" for key, value in entry.items()) for entry in entries)
+    (tmp_path / "renamed.toml").write_text("".join(f"[[signature]]\n{table}" for table in tables))
     for seed, kind in enumerate(CULPRITS):
         files = simulate_pod(random.Random(seed), launcher, kind, 4).files
         # The user's entries are tried first, so these take every line from ours.

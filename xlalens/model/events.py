@@ -12,16 +12,17 @@ Kind = Literal[
     "device-oom", "host-oom", "exception", "compile-error", "crash", "killed", "hang", "lost", "preemption", "hardware",
     "device-busy", "version-mismatch", "launch", "nan", "diverged", "unknown",
 ]  # fmt: skip
-#: The last four tell the story around a failure: a launcher's report of an exit, a worker's being started, the start of
-#: an attempt, and a job's last words.
-Role = Literal["cause", "hint", "fallout", "noise", "exit", "roster", "attempt", "end"]
+#: The last five tell the story around a failure: a launcher's report of an exit, a worker's being started, the start of
+#: an attempt, a job's last words, and what sort of job it is.
+Role = Literal["cause", "hint", "fallout", "noise", "exit", "roster", "attempt", "end", "setting"]
 TROUBLE = ("cause", "hint", "fallout", "exit")
 Confidence = Literal["high", "medium", "low"]
+Retry = Literal["restart", "replace-host", "fix-first"]
 #: What the code has to know of a signature beyond its role and kind. docs/postmortem.md describes each.
 Trait = Literal[
     "any-exception", "any-cut-traceback", "any-fatal-line", "any-error-line", "ignores-traceback", "opens-traceback",
     "from-launcher", "names-workers", "over-ssh", "whole-job", "ends-job", "final", "sudden", "follows-error", "vague",
-    "explains-exception", "dumps-stacks",
+    "explains-exception", "dumps-stacks", "serves", "harmless-alone", "child-died", "stops-rest", "from-node",
 ]  # fmt: skip
 
 #: How many of a worker's last lines count as its end.
@@ -57,6 +58,12 @@ class Signature:
     sample: str = ""
     near_miss: str = ""
     source: str = ""
+    #: Whether a line that another signature matches too is rather that one's.
+    broad: bool = False
+    #: Whether a restart helps. Without it, the kind decides.
+    retry: Literal["", Retry] = ""
+    #: What takes the place of the advice where the job is an inference server.
+    serving_advice: str = ""
 
 
 @dataclass(frozen=True, slots=True)

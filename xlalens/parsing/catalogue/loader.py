@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
 from functools import cache
 from importlib import resources
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -15,8 +15,10 @@ from xlalens.parsing.catalogue.matching import Matcher
 from xlalens.sources.settings import parse_toml, read_toml
 
 _TABLES: dict[str, type] = {"signature": Signature, "step": StepEntry, "mark": MarkEntry}
-_FILES = ("signatures.toml", "steps.toml", "marks.toml")
+_FILES = ("steps.toml", "marks.toml")
+_ROLES = ("noise", "roster", "attempt", "end", "exit", "cause", "hint", "fallout", "setting")
 STEP_FLAG = "--step"
+_type_hints = cache(get_type_hints)
 STEP_EXAMPLE = r"'step (?P<step>\d+).* took (?P<seconds>[\d.]+)'"
 
 
@@ -24,8 +26,16 @@ STEP_EXAMPLE = r"'step (?P<step>\d+).* took (?P<seconds>[\d.]+)'"
 def built_in() -> Catalogue:
     """The tests try its patterns, which spares each run from compiling them all."""
     folder = resources.files("xlalens.parsing.catalogue")
-    documents = ((parse_toml(folder.joinpath(file).read_text(encoding="utf-8"), file), file) for file in _FILES)
-    return _catalogue(entry for document, file in documents for entry, _ in _entries(document, file))
+    files = [*sorted(folder.joinpath("signatures").iterdir(), key=str), *map(folder.joinpath, _FILES)]
+    documents = ((parse_toml(file.read_text(encoding="utf-8"), file.name), file.name) for file in files)
+    found = _catalogue(entry for document, file in documents for entry, _ in _entries(document, file))
+    return replace(found, signatures=tuple(sorted(found.signatures, key=_turn)))
+
+
+def _turn(signature: Signature) -> tuple[bool, bool, int]:
+    """A line takes the first signature that it matches, so the more specific come first, whichever file has them."""
+    stands_for_any = any(trait.startswith("any-") for trait in signature.traits)
+    return stands_for_any, signature.broad, _ROLES.index(signature.role)
 
 
 def users_catalogue(paths: Iterable[str], step: str | None = None) -> Catalogue:
@@ -54,7 +64,7 @@ def _entries(document: dict[str, Any], file: str) -> Iterator[tuple[Any, str]]:
             f"{file}: each entry is a [[signature]], [[step]] or [[mark]] table with a name and a pattern."
         )
     for name, table in tables.items():
-        hints = get_type_hints(_TABLES[name])
+        hints = _type_hints(_TABLES[name])
         required = {field.name for field in fields(_TABLES[name]) if field.default is MISSING}
         for at, given in enumerate(table, 1):
             place = f"{file}: {name} {given.get('name', at)}"
