@@ -54,7 +54,7 @@ def test_any_counter(chance, cumulative, values):
 
 def test_lanes_mark_the_cause_and_the_fallout():
     run = read((SAMPLES / "failed/torchrun-hang.log").read_text())
-    (chart,) = failure_charts(run._loaded.run, run.postmortem())
+    (chart,) = failure_charts(run.postmortem())
     roles = {(chart.lanes[lane], role) for lane, _, role in chart.points}
     assert {lane for lane, role in roles if role == "cause"} == {"1"} and {"0", "2"} & {
         lane for lane, role in roles if role == "fallout"

@@ -38,20 +38,17 @@ def test_the_catalogue_and_the_simulator_cover_every_kind():
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_the_culprit_is_named_or_confidence_is_low(launcher):
+def test_the_culprit_is_named_wherever_the_log_shows_it(launcher):
     chance, prefix = random.Random(launcher), CUSTOM_PREFIX if launcher == "custom" else None
     cases = [
-        *((kind, chance.choice([4, 4, 8, 32])) for kind in CULPRITS for _ in range(2)),
+        *((kind, chance.choice([4, 4, 8, 32])) for kind in CULPRITS for _ in range(3)),
         (chance.choice(list(CULPRITS)), 512),
     ]
-    named = 0
     for kind, size in cases:
         simulated = simulate(chance, launcher, kind, size)
         cause = postmortem(simulated.files, prefix=prefix).cause
-        assert cause.workers == [simulated.culprit] or cause.confidence == "low", (kind, size, cause)
-        assert cause.kind == kind or cause.confidence != "high", (kind, size, cause)
-        named += cause.workers == [simulated.culprit]
-    assert named >= (0.6 if launcher == "gcloud" else 0.85) * len(cases)
+        assert (cause.kind, cause.workers) == (kind, simulated.alike), (size, cause)
+        assert len(simulated.alike) == 1 or cause.confidence == "low"
 
 
 @pytest.mark.parametrize("launcher", ["xla_dist", "gcloud", "cloud"])
@@ -75,7 +72,7 @@ def test_an_error_that_all_share():
 
 
 def test_the_odd_error_stands_out_among_fallout_that_no_signature_knows():
-    victims = [[*STEPS, *traceback(f"RingError: peer 0x{n}f went quiet")] for n in range(5)]
+    victims = [[*STEPS, *traceback(f"RingError: slot 0x{n}f went quiet")] for n in range(5)]
     assert verdict(pod(*victims, [*STEPS, *traceback("KeyError: 3")])) == ("exception", ["p5"], "medium")
     assert verdict(pod(*victims, STEPS))[2] == "low"
 
@@ -209,7 +206,7 @@ def test_local_ranks_become_global_where_the_log_joins_them():
 
 def test_a_driver_log_holds_the_cause():
     files = {f"w-{n}/train.log": text(*STEPS, *CLOSED) for n in range(3)}
-    files["w-1/tpu_driver.INFO"] = text(*CULPRITS["hardware"][0])
+    files["w-1/tpu_driver.INFO"] = text(*CULPRITS["hardware"][0][0])
     assert verdict(files)[:2] == ("hardware", ["1"])
 
 

@@ -29,7 +29,7 @@ def test_output_passes_through_and_is_kept_and_reported(tmp_path):
     [
         ("{}['labels']", 1, "KeyError"),
         ("import os; os.kill(os.getpid(), 9)", 137, "SIGKILL"),
-        ("raise SystemExit(7)", 7, "no message"),
+        ("raise SystemExit(7)", 7, "exited with status 7"),
     ],
 )
 def test_a_failed_job_keeps_its_status_and_gets_a_postmortem(tmp_path, code, status, says):

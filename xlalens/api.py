@@ -58,9 +58,16 @@ class Run:
         options = Options(percentiles, _names(metric), skip_steps, window)
         return speed.report(self._loaded.only(_names(worker), segment, attempt), options)
 
-    def postmortem(self, *, worker: str | Iterable[str] = (), attempt: int | None = None) -> Postmortem:
-        """Which worker failed first and why, and which errors are fallout."""
-        return failures.postmortem(self._loaded.only(_names(worker), attempt=attempt))
+    def postmortem(
+        self, *, worker: str | Iterable[str] = (), attempt: int | None = None, baseline: "Run | Path | None" = None
+    ) -> Postmortem:
+        """Which worker failed first and why. What the good run `baseline` prints too is not listed as unusual."""
+        good = None
+        if isinstance(baseline, Run):
+            good = baseline._loaded
+        elif baseline is not None:
+            good = failures.load_baseline(os.fspath(baseline), self._loaded)
+        return failures.postmortem(self._loaded.only(_names(worker), attempt=attempt), good)
 
     def recompiles(self, *, worker: str | Iterable[str] = (), attempt: int | None = None) -> Recompiles:
         """What changed between graphs, and where in the user's code."""

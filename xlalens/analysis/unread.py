@@ -77,3 +77,10 @@ def _step_flag(log: Log) -> str | None:
             lead = re.sub(r"([][\\.^$*+?{}|()])", r"\\\1", before[0].lstrip()) if before and found[0].start() else "^"
             return rf"--step '{lead}(?P<step>\d+)'"
     return None
+
+
+def dropped_lines(run: Run) -> list[str]:
+    """A note, where lines never reached the log."""
+    if any(mark.kind == "dropped-lines" for output in run.outputs for mark in output.marks):
+        return ["Ray dropped repeated lines, so counts are lower bounds. Run with RAY_DEDUP_LOGS=0 to keep them."]
+    return []

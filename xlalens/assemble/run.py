@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 from xlalens.assemble.attempts import END, Start, line_up
-from xlalens.assemble.clocks import settle_clocks
+from xlalens.assemble.clocks import StreamClock, settle_clocks
 from xlalens.assemble.copies import without_copies
 from xlalens.assemble.draft import Draft
 from xlalens.assemble.histories import describe_attempts
@@ -18,9 +19,11 @@ from xlalens.assemble.progress import progress_of
 from xlalens.assemble.restarts import Restarts
 from xlalens.assemble.segments import build_segment
 from xlalens.assemble.workers import SameReports, identify
-from xlalens.collect.formats import DEBUG, GRAPHS, JAX, LAUNCHES
+from xlalens.collect.event_store import EventStore
+from xlalens.collect.formats import DEBUG, EVENTS, GRAPHS, JAX, LAUNCHES
 from xlalens.collect.merge import LogFacts
 from xlalens.model.common import Problem, natural
+from xlalens.model.events import Excerpt, Said
 from xlalens.model.graphs import Graph
 from xlalens.model.places import LOCAL_RANK, RANK
 from xlalens.model.run import Output, Run, Worker
@@ -73,6 +76,7 @@ def assemble(logs: Sequence[LogFacts], paths: Sequence[str], inputs: Sequence[st
 def _output(draft: Draft, attempt_starts: tuple[int, ...], restarts: Restarts) -> Output:
     # With torchrun's labels, each worker is one process, whichever of its ranks a line gives.
     process = "" if draft.label.launcher in (LOCAL_RANK, RANK) else draft.label.process
+    events = draft.facts.of(EVENTS)
     return Output(
         log=draft.log,
         label=draft.label,
@@ -86,8 +90,15 @@ def _output(draft: Draft, attempt_starts: tuple[int, ...], restarts: Restarts) -
         uses=(*draft.facts.of(GRAPHS).uses(), *draft.facts.of(DEBUG).uses()),
         jax=tuple(messages_once(draft.facts.of(JAX).records)),
         ending=draft.ending,
+        excerpt=Excerpt(partial(_kept_lines, events, draft.clock), events.whole_from),
         has_reports=bool(draft.series),
     )
+
+
+def _kept_lines(store: EventStore, clock: StreamClock) -> list[Said]:
+    lines = store.lines()
+    times = clock.times([(line.order, line.time) for line in lines])
+    return [line._replace(time=time) for line, time in zip(lines, times, strict=True)]
 
 
 def _progress(draft: Draft, attempt_starts: tuple[int, ...], restarts: Restarts) -> Iterator[Progress]:

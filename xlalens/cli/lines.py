@@ -2,11 +2,18 @@
 
 import os
 import re
+from enum import Enum
 from typing import Annotated
 
 import typer
 
 from xlalens.cli.options import Format, Paths, Shared, with_shared
+
+
+class _Level(str, Enum):
+    warning = "warning"
+    error = "error"
+    fatal = "fatal"
 
 
 @with_shared
@@ -20,6 +27,11 @@ def lines(
     context: Annotated[
         int, typer.Option("--context", "-C", min=0, metavar="N", help="Lines on either side of FILE:LINE.")
     ] = 20,
+    grep: Annotated[str | None, typer.Option(metavar="REGEX", help="Only lines whose text holds this.")] = None,
+    level: Annotated[
+        _Level | None,
+        typer.Option(help="Only lines logged at this level or above. A traceback is an error."),
+    ] = None,
 ) -> None:
     """The log itself without its prefixes: one worker's, a time span, or around FILE:LINE.
 
@@ -36,7 +48,9 @@ def lines(
     narrowing = bool(shared.worker), shared.segment is not None, shared.attempt is not None
     loaded = read([path for path, _ in given], shared, FAILURES, reread=True)
     run = loaded.run
-    found = select_lines(run, loaded.read_lines, Query(places, *narrowing, since, until, context))
+    found = select_lines(
+        run, loaded.read_lines, Query(places, *narrowing, since, until, context, grep, level.value if level else None)
+    )
     if shared.form is Format.text:
         emit(line_texts(found, run), shared.output, run.inputs)
         warn(run.problems, shared.strict)

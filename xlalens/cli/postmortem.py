@@ -1,11 +1,32 @@
 """`xlalens postmortem`."""
 
+from typing import Annotated
+
+import typer
+
 from xlalens.cli.options import Format, Paths, Shared, with_shared
+
+#: 1 and 2 mean what they do for every command.
+_STATUSES = {"restart": 10, "replace-host": 11, "fix-first": 12, None: 13}
 
 
 @with_shared
-def postmortem(shared: Shared, paths: Paths) -> None:
-    """Which worker failed first and why, and which errors are fallout.
+def postmortem(
+    shared: Shared,
+    paths: Paths,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A good run's log. What it prints too is not called unusual.")
+    ] = None,
+    why: Annotated[bool, typer.Option("--why", help="List the signs behind the verdict, with their weights.")] = False,
+    retry_status: Annotated[
+        bool,
+        typer.Option(
+            "--retry-status",
+            help="Exit 0 if the job finished, 10 to restart, 11 to replace a host, 12 to fix first, 13 if unknown.",
+        ),
+    ] = False,
+) -> None:
+    """Which worker failed first and why, and whether to restart.
 
     Example: xlalens postmortem logs/
     """
@@ -16,6 +37,10 @@ def postmortem(shared: Shared, paths: Paths) -> None:
     from xlalens.render.postmortem import layout_postmortem
 
     loaded = read(paths, shared, FAILURES)
-    found = failures.postmortem(loaded)
-    blocks = layout_postmortem(found, every_worker=shared.form is Format.html)
-    show(found, blocks, shared, loaded, lambda: failure_charts(loaded.run, found))
+    good = failures.load_baseline(baseline, loaded) if baseline else None
+    found = failures.postmortem(loaded, good)
+    is_page = shared.form is Format.html
+    blocks = layout_postmortem(found, every_worker=is_page, every_sign=why or is_page)
+    show(found, blocks, shared, loaded, lambda: failure_charts(found), good.run.inputs if good else ())
+    if retry_status and (found.cause or found.ending != "completed"):
+        raise typer.Exit(_STATUSES[found.retry])

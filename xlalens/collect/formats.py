@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
+from xlalens.collect.event_store import EventStore
 from xlalens.collect.series_sorter import SeriesSorter
-from xlalens.collect.stores import EventStore, ExtentStore, GraphStore, Listed, StepStore
+from xlalens.collect.stores import ExtentStore, GraphStore, Listed, StepStore
 from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.common import Launch

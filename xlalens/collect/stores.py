@@ -1,13 +1,11 @@
 """What each format keeps of one stream as its chunks are merged."""
 
 from array import array
-from collections import Counter, deque
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Generic, TypeVar
 
 from xlalens.model.arrays import Rows
-from xlalens.model.events import LAST_LINES, Ending, Event
+from xlalens.model.events import LAST_LINES, Ending
 from xlalens.model.graphs import GraphText, GraphUse, Uses
 from xlalens.model.spool import Spool, SpooledRows
 from xlalens.model.steps import LineKind
@@ -17,8 +15,6 @@ from xlalens.parsing.steps.scan import StepLines
 
 Record = TypeVar("Record")
 
-_KEPT_EVENTS = 16
-_MOST_EVENT_KINDS = 2048
 _MOST_DOUBTFUL_KINDS = 256
 
 
@@ -28,40 +24,6 @@ class Listed(Generic[Record]):
 
     def add(self, record: Record) -> None:
         self.records.append(record)
-
-
-class EventStore:
-    """Keeps the first and last few of a kind of error: a pipe can't be read twice, and a log can repeat endlessly."""
-
-    def __init__(self) -> None:
-        self._whole: list[Event] = []
-        self._kinds: dict[object, tuple[list[Event], deque[Event]]] = {}
-        self._unkept: Counter[object] = Counter()
-
-    def add(self, event: Event) -> None:
-        if event.signature.role in ("exit", "roster", "attempt", "end"):
-            self._whole.append(event)
-            return
-        key: object = event.signature.pattern, event.worker, event.gist
-        if key not in self._kinds and len(self._kinds) >= _MOST_EVENT_KINDS:
-            key = event.signature.pattern
-        first, last = self._kinds.setdefault(key, ([], deque(maxlen=_KEPT_EVENTS)))
-        if len(first) < _KEPT_EVENTS:
-            first.append(event)
-            return
-        self._unkept[key] += len(last) == _KEPT_EVENTS
-        last.append(event)
-
-    @cached_property
-    def events(self) -> list[Event]:
-        """In order, once all are added."""
-        kept = list(self._whole)
-        for key, (first, last) in self._kinds.items():
-            later = list(last)
-            if self._unkept[key]:
-                later[0] = replace(later[0], unkept=self._unkept[key])
-            kept += first + later
-        return sorted(kept, key=lambda event: event.order)
 
 
 class GraphStore:

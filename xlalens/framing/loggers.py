@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from xlalens.model.events import Level
+
 
 @dataclass(frozen=True)
 class Logger:
@@ -52,6 +54,12 @@ LOGGERS = (
         "INFO 04-23 was the day",
     ),
     Logger(
+        "neuron",
+        rf"\d{{4}}-[A-Z][a-z]{{2}}-\d\d \d\d:\d\d:\d\d\.\d{{1,9}} +\d+:\d+ +{_LEVEL} *",
+        "2025-Mar-09 14:00:30.104211 4434:4434 ERROR  text",
+        "2025-Mar-09 was the day",
+    ),
+    Logger(
         "progress bar",
         r"[^|]{0,80}\d%\|[^|]{0,300}\| *[\w.]+/[\w.]+ \[[^\]]{0,200}\]",
         "Epoch 1:  5%|#  | 3/60 [00:01<00:19, 3it/s]text",
@@ -67,3 +75,24 @@ def split_prefix(line: bytes) -> tuple[bytes, bytes]:
     """What loggers put before a line, and the line as its writer gave it."""
     found = _PREFIX.match(line)
     return (found[0], line[found.end() :]) if found else (b"", line)
+
+
+_LEVELS: tuple[tuple[Level, re.Pattern[str]], ...] = (
+    ("fatal", re.compile(r"(?<!\w)F\d{4} |: F |FATAL|CRITICAL")),
+    ("error", re.compile(r"(?<!\w)E\d{3,8} |: E |ERROR")),
+    ("warning", re.compile(r"(?<!\w)W\d{3,8} |: W |WARN")),
+    ("info", re.compile(r"(?<!\w)I\d{3,8} |: I |INFO|DEBUG")),
+)
+_OWN_LEVEL = re.compile(rf"(?:\S+ +){{0,4}}?[\[|]?({_LEVEL})\b")
+
+
+def level_in(prefix: str) -> Level | None:
+    return next((level for level, pattern in _LEVELS if pattern.search(prefix)), None) if prefix else None
+
+
+def level_of(prefix: str, text: str) -> Level | None:
+    """A logger that we don't know still names the level among a line's first words."""
+    if level := level_in(prefix):
+        return level
+    found = _OWN_LEVEL.match(text, 0, 200)
+    return level_in(found[1]) if found else None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from xlalens.model.time import Time
 
@@ -22,11 +24,18 @@ Retry = Literal["restart", "replace-host", "fix-first"]
 Trait = Literal[
     "any-exception", "any-cut-traceback", "any-fatal-line", "any-error-line", "ignores-traceback", "opens-traceback",
     "from-launcher", "names-workers", "over-ssh", "whole-job", "ends-job", "final", "sudden", "follows-error", "vague",
-    "explains-exception", "dumps-stacks", "serves", "harmless-alone", "child-died", "stops-rest", "from-node",
+    "explains-exception", "dumps-stacks", "serves", "harmless-alone", "child-died", "stops-rest", "takes-back",
 ]  # fmt: skip
 
-#: How many of a worker's last lines count as its end.
-LAST_LINES = 40
+Level = Literal["info", "warning", "error", "fatal"]
+#: Where a traceback starts: at the program's outermost frame, in a function that is named like its entry point,
+#: anywhere else, or in code that runs as objects or the interpreter are torn down.
+Origin = Literal["top", "entry", "inner", "finalizer"]
+
+#: How many of a stream's last lines are kept, and how many before each event.
+TAIL_LINES, LINES_BEFORE = 64, 8
+#: How many of a stream's last lines count as its end.
+LAST_LINES = 5
 
 _VARYING = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\d+")
 
@@ -96,12 +105,28 @@ class Event:
     accused: tuple[str, ...] = ()
     #: The functions of its stack, innermost first.
     stack: tuple[str, ...] = ()
-    is_traceback: bool = False
+    #: None unless it is a traceback.
+    origin: Origin | None = None
+    level: Level | None = None
+    #: The distances from the message to its first and last line.
+    span: tuple[int, int] = (0, 0)
     allocations: tuple[Allocation, ...] = ()
     #: How many like it came before it and were not kept.
     unkept: int = 0
     #: The id of the worker that it is about, once workers are settled.
     about: str | None = None
+
+    @property
+    def is_traceback(self) -> bool:
+        return self.origin is not None
+
+    @property
+    def first_order(self) -> int:
+        return self.order + self.span[0]
+
+    @property
+    def last_order(self) -> int:
+        return self.order + self.span[1]
 
     @property
     def is_ssh_failure(self) -> bool:
@@ -124,3 +149,29 @@ class Ending:
     @property
     def order(self) -> int:
         return self.orders[-1]
+
+
+class Said(NamedTuple):
+    """A line without its prefixes."""
+
+    order: int
+    time: Time | None
+    level: Level | None
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """The lines of a stream that are kept as they are: its last, and those before each event.
+
+    Blank lines, known noise and the lines of metric reports and graphs are left out.
+    """
+
+    #: Few questions need them, so they are decoded when they are first asked for.
+    decode: Callable[[], list[Said]]
+    #: From this order on, the stream has no other lines. It is 0 if it never has.
+    whole_from: int
+
+    @cached_property
+    def lines(self) -> list[Said]:
+        return self.decode()

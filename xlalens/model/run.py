@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from xlalens.model.arrays import Ints
 from xlalens.model.common import Evidence, Problem
-from xlalens.model.events import Ending, Event
+from xlalens.model.events import Ending, Event, Excerpt, Level
 from xlalens.model.graphs import Graph, JaxMessage, Uses
 from xlalens.model.marks import Mark, MarkKind, total_duration
 from xlalens.model.metrics import COMPILE, SERVER_COMPILE
@@ -24,6 +24,7 @@ from xlalens.model.wording import listed
 ONLY_WORKER = "main"
 #: How the last line of the output that `record` keeps opens.
 RECORD_ENDS = "xlalens record: the job exited with status"
+_NO_END = 1 << 62
 
 #: Why an attempt is taken to be a new one.
 Reason = Literal["first", "launch", "exit", "replaced", "later-log", "restore", "steps-went-back", "metrics-restarted"]
@@ -74,10 +75,17 @@ class Output:
     uses: tuple[Uses, ...]
     jax: tuple[JaxMessage, ...]
     ending: Ending | None
+    excerpt: Excerpt
     has_reports: bool
 
     def attempt_at(self, order: int) -> int:
         return bisect_right(self.attempt_starts, order) + 1
+
+    def orders_of(self, attempt: int) -> range:
+        """For an attempt in which it has a line."""
+        start = self.attempt_starts[attempt - 2] if attempt > 1 else 0
+        stop = self.attempt_starts[attempt - 1] if attempt <= len(self.attempt_starts) else _NO_END
+        return range(start, stop)
 
     def within(self, attempt: int) -> Output:
         """What it wrote in one attempt."""
@@ -203,11 +211,15 @@ class TimedLine(NamedTuple):
     output: Output
     order: int
     time: Time | None
+    level: Level | None
     text: str
 
 
-#: Reads the lines of some outputs of a log again: those of these orders, or with none given, all.
-ReadLines = Callable[[Log, Sequence[Output], Sequence[range]], Iterator[TimedLine]]
+class ReadLines(Protocol):
+    def __call__(
+        self, log: Log, outputs: Sequence[Output], near: Sequence[range] = (), holding: Sequence[str] = ()
+    ) -> Iterator[TimedLine]:
+        """Reads the lines of some outputs of a log again: all, those of these orders, or those with these words."""
 
 
 @dataclass(frozen=True)

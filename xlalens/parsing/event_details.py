@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
-from xlalens.model.events import Allocation, gist
+from xlalens.model.events import Allocation, Origin, gist
 from xlalens.model.graphs import Frame
 
 _PYTHON_FRAME = re.compile(r'\s*File "([^"]+)", line (\d{1,9}),? in (\S+)')
@@ -14,13 +15,48 @@ _TASK = re.compile(r"/job:\w+/replica:\d+/task:(\d{1,6})")
 _TASK_LIST = re.compile(r"[Tt]imed out task names:|tasks are unhealthy[^:]*:|absent tasks:")
 _CULPRITS = re.compile(r"(?:Potential culprit workers|The hosts? (?:that [\w ]+|are)): *(.+)")
 _FIELDS = {"Shape": "shape", "Extra memory due to padding": "padding", "Operator": "operator"}
-_MOST_FRAMES, _MOST_ALLOCATIONS = 20, 5
+_MOST_FRAMES, _MOST_ALLOCATIONS, _MOST_WORKERS = 20, 5, 4096
+_FINALIZERS = ("__del__", "_exitfunc", "_run_exitfuncs", "_run_finalizers", "_shutdown")
+_ENTRY_POINT = re.compile(r"(?i)main|(?:^|_)(?:run|launch|start|train|fit|worker|wrap|wrapper|fn)(?:_|$)|<lambda>")
+_STATUS = re.compile(r"(?:exitcode\s*|Exit code): +(?P<status>-?\d+)|\bexited\s+on\s+signal\s+(?P<signal>\d+)")
 
 
 def frames_in(lines: Sequence[str]) -> list[tuple[int, Frame]]:
     """A traceback's frames, each after the index of its line."""
     found = ((at, _PYTHON_FRAME.match(line)) for at, line in enumerate(lines))
     return [(at, Frame(frame[3], frame[1], int(frame[2]))) for at, frame in found if frame]
+
+
+def origin_of(frames: Sequence[Frame]) -> Origin:
+    """Python prints a traceback from the frame that caught the exception, or from the very top if none did."""
+    if not frames:
+        return "entry"
+    first = frames[0]
+    if first.function in _FINALIZERS:
+        return "finalizer"
+    if first.function == "<module>":
+        # A library may catch what fails while it is imported.
+        return "inner" if first.file.endswith("__init__.py") else "top"
+    if first.function in ("_run_module_as_main", "_bootstrap") and "threading" not in first.file:
+        return "top"
+    return "entry" if _ENTRY_POINT.search(first.function) else "inner"
+
+
+def status_in(lines: Sequence[str]) -> str | None:
+    """torchrun's summary gives the status a line further down, and Open MPI wraps its sentence at any word."""
+    found = _STATUS.search("\n".join(lines))
+    if not found:
+        return None
+    return found["status"] or f"-{found['signal']}"
+
+
+def workers_in(text: str) -> list[str]:
+    """Slurm names tasks as `0,2-3`."""
+    if not re.fullmatch(r"\d{1,6}(?:[,-]\d{1,6})*", text):
+        return [text]
+    ends = [list(map(int, part.split("-"))) for part in text.split(",")]
+    numbers = (number for each in ends for number in range(each[0], each[-1] + 1))
+    return list(map(str, islice(numbers, _MOST_WORKERS)))
 
 
 def stack_in(lines: Sequence[str]) -> tuple[str, ...]:
@@ -46,6 +82,8 @@ def accused_in(lines: Sequence[str]) -> tuple[str, ...]:
     text = "\n".join(lines).replace("\\n", "\n")
     if culprits := _CULPRITS.search(text):
         return tuple(re.findall(r"[^\s,]+", culprits[1].partition(". ")[0].rstrip(".")))[:512]
+    if "halted with an unrecoverable error" in lines[0]:
+        return tuple(re.findall(r"(?m)^\s+(\S+) ?: ", text))[:512]
     reached = re.search(r"reached the barrier: (\d{1,6})/(\d{1,6})", text)
     first = re.search(r"first task at the barrier: \S*?(\d{1,6})\.", text)
     # A task that fails goes straight to the shutdown barrier, where it waits for the healthy ones.

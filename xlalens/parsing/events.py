@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from xlalens.framing.clock import time_of
-from xlalens.framing.loggers import split_prefix
+from xlalens.framing.loggers import level_in, level_of, split_prefix
 from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.events import TROUBLE, Event, Signature, Trait
 from xlalens.model.graphs import user_frame
 from xlalens.parsing.catalogue.loader import built_in
 from xlalens.parsing.catalogue.matching import Matcher
-from xlalens.parsing.event_details import accused_in, allocations_in, frames_in, stack_in
+from xlalens.parsing.event_details import (
+    accused_in,
+    allocations_in,
+    frames_in,
+    origin_of,
+    stack_in,
+    status_in,
+    workers_in,
+)
 from xlalens.parsing.marks import own_time
+from xlalens.parsing.passages import Passage, passage_of
 from xlalens.parsing.scanning import Scanned, lines_with
 
 _TRACEBACK = "Traceback (most recent call last)"
@@ -30,10 +39,8 @@ _CHAINED = (
     "The stack trace below excludes",
 )
 _DEVICE = r"Exception in device=\w+:(\d{1,6}):"
+_IPYTHON = re.compile(r"\w+ +Traceback \(most recent call last\)$")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?:: |:?$)")
-_FATAL = re.compile(r"(?<!\w)F\d{4} |: F |FATAL|CRITICAL")
-_ERROR = re.compile(r"(?<!\w)E\d{3,8} |: E |ERROR")
-_INFO = re.compile(r"^\[?I\d|: I |INFO|DEBUG")
 _HLO_LINE = re.compile(r"\s*(?:(?:ROOT )?%?[\w.-]+ = |\}$|HloModule |ENTRY |%[\w.-]+ \(|\(\w+\[|\w+\[[\d,]*\]|$)")
 #: What can go on from a message: indented and blank lines, lists of tasks, rules, and a frame after any prefix.
 _GOES_ON = re.compile(
@@ -42,12 +49,13 @@ _GOES_ON = re.compile(
 )
 #: No event reaches across this many lines that don't go on from it, or this many of any kind.
 _QUIET, _LONGEST = 6, 400
-_MESSAGE_LINES = 12
+_MESSAGE_LINES, _UNINDENTED_LINES, _SHORT_MESSAGE = 12, 3, 60
 _LONGEST_TEXT = 2000
 
 
 class _Line(NamedTuple):
     at: int
+    order: int
     prefix: str
     text: str
 
@@ -78,6 +86,7 @@ class _Scan:
         self.stream, self.closed, self.matcher = stream, closed, signature_matcher(own)
         found = [lines_with(stream, _WORDS + self.matcher.words), self._logged_errors()]
         self.triggers: list[int] = np.unique(np.concatenate(found + self.matcher.wordless_lines(stream))).tolist()
+        self.noise: list[int] = []
 
     def _with_trait(self, trait: Trait) -> Signature:
         return next(each for each in self.matcher.entries if trait in each.traits)
@@ -93,16 +102,23 @@ class _Scan:
         if head is None:
             return Scanned(head=self.stream)
         events: list[Event] = []
-        done = head
+        starts: list[int] = []
+        done, stop = head, len(self.stream)
         for index in self.triggers:
             if index < done:
                 continue
             try:
                 event, done = self._event(index)
             except _Unfinished:
-                return Scanned(self.stream.lines(0, head), events, self.stream.lines(index))
-            events += _unglued(event) if event else []
-        return Scanned(self.stream.lines(0, head), events)
+                stop = index
+                break
+            if event:
+                events += _for_each_worker(event)
+                starts.append(index)
+        records: list[Passage | Event] = [*events]
+        if head < stop:
+            records.insert(0, passage_of(self.stream, range(head, stop), starts, self.noise))
+        return Scanned(self.stream.lines(0, head), records, self.stream.lines(stop))
 
     def _head(self) -> int | None:
         """The first line that no event from before can reach."""
@@ -118,7 +134,12 @@ class _Scan:
 
     def _line(self, index: int) -> _Line:
         prefix, text = split_prefix(self.stream.line(index, 4 * _LONGEST_TEXT))
-        return _Line(index, prefix.decode(errors="replace"), text.decode(errors="replace").rstrip())
+        return _Line(
+            index,
+            int(self.stream.orders[index]),
+            prefix.decode(errors="replace"),
+            text.decode(errors="replace").rstrip(),
+        )
 
     def _following(self, index: int, unknown_prefix: re.Pattern[str] | None = None) -> list[_Line]:
         """The lines that an event which starts at this one can reach."""
@@ -146,14 +167,15 @@ class _Scan:
         if not matched:
             return self._by_level(line), index + 1
         signature, found = matched
-        if signature.role == "noise" and "ignores-traceback" not in signature.traits:
+        if signature.role == "noise" and not signature.traits:
+            self.noise.append(index)
             return None, index + 1
-        if signature.role == "cause" and _INFO.search(line.prefix):
+        if signature.role == "cause" and level_in(line.prefix) == "info" and "final" not in signature.traits:
             signature = replace(signature, certainty="low")
         event = self._with_groups(self._single(line, signature), found)
         if device := re.match(_DEVICE, line.text):
             event = replace(event, worker=device[1])
-        if signature.role in ("roster", "attempt", "end") or signature.kind == "nan":
+        if signature.role in ("roster", "attempt", "end", "setting") or signature.kind == "nan":
             return event, index + 1
         if signature.role == "exit" and event.status:
             return event, index + 1
@@ -161,11 +183,12 @@ class _Scan:
 
     def _by_level(self, line: _Line) -> Event | None:
         # A failed compile logs its whole module at error level. The line before the module stands for it.
-        if _HLO_LINE.match(line.text):
+        if _HLO_LINE.match(line.text) or not any(map(str.isalpha, line.text)):
             return None
-        if _FATAL.search(line.prefix):
+        level = level_in(line.prefix)
+        if level == "fatal":
             return self._single(line, self._with_trait("any-fatal-line"))
-        return self._single(line, self._with_trait("any-error-line")) if _ERROR.search(line.prefix) else None
+        return self._single(line, self._with_trait("any-error-line")) if level == "error" else None
 
     def _with_groups(self, event: Event, found: re.Match[str]) -> Event:
         groups = found.groupdict()
@@ -188,10 +211,11 @@ class _Scan:
 
     def _single(self, line: _Line, signature: Signature) -> Event:
         return Event(
-            int(self.stream.orders[line.at]),
+            line.order,
             signature,
             line.text.strip()[:_LONGEST_TEXT],
             time_of(self.stream, line.at),
+            level=level_of(line.prefix, line.text),
         )
 
     def _traceback(self, first: _Line, lines: list[_Line]) -> tuple[Event | None, int]:
@@ -199,10 +223,7 @@ class _Scan:
         links: list[tuple[Event, _Line]] = []
         at, stop = 0, first.at + 1
         while (end := _exception_at(lines, at)) is not None:
-            message = [
-                lines[end],
-                *takewhile(partial(self._continues, lines[end]), lines[end + 1 : end + _MESSAGE_LINES]),
-            ]
+            message = self._message(lines[end], lines[end + 1 : end + _MESSAGE_LINES])
             links.append((self._exception(lines[at:end], message, lines[end + 1 :]), lines[end]))
             stop = message[-1].at + 1
             start = next((later for later in range(end + 1, len(lines)) if _TRACEBACK in lines[later].text), None)
@@ -210,7 +231,7 @@ class _Scan:
                 break
             at = start + 1
         if not links:
-            return replace(self._single(first, self._with_trait("any-cut-traceback")), is_traceback=True), stop
+            return replace(self._single(first, self._with_trait("any-cut-traceback")), origin="entry"), stop
         # The first exception says what went wrong, unless the last is more telling.
         told = [
             event
@@ -223,8 +244,24 @@ class _Scan:
             (each.order - event.order, each.text) for each in dict.fromkeys((root, last)) if each is not event
         )
         return replace(
-            event, context=tuple(sorted(event.context + others)), time=event.time or time_of(self.stream, first.at)
+            event,
+            context=tuple(sorted(event.context + others)),
+            time=event.time or time_of(self.stream, first.at),
+            # IPython names the exception before "Traceback", and prints one only when a cell has ended in it.
+            origin="top" if _IPYTHON.match(first.text) else last.origin,
+            level=level_of(first.prefix, first.text),
+            span=(first.order - event.order, max(last.order - event.order, 0)),
         ), stop
+
+    def _message(self, exception: _Line, following: list[_Line]) -> list[_Line]:
+        """A message's further lines are mostly indented or blank. More than a few others are the job's output."""
+        message, unindented = [exception], 0
+        for line in following:
+            unindented += bool(line.text[:1].strip())
+            if unindented > _UNINDENTED_LINES or not self._continues(exception, line):
+                break
+            message.append(line)
+        return message
 
     def _continues(self, exception: _Line, line: _Line) -> bool:
         """Whether a line is more of an exception's message, rather than the next thing that was printed."""
@@ -235,10 +272,8 @@ class _Scan:
             return True
         signature = matched[0]
         own_line = signature.role not in ("cause", "fallout") or signature.kind in ("crash", "lost", "nan", "launch")
-        is_exception = signature.kind == "exception" and bool(
-            {"any-exception", "opens-traceback"} & {*signature.traits}
-        )
-        return not (own_line or is_exception) or line.text.startswith((" ", "\t"))
+        stands_alone = bool({"any-exception", "opens-traceback", "final"} & {*signature.traits})
+        return not (own_line or stands_alone) or line.text.startswith((" ", "\t"))
 
     def _exception(self, frames: list[_Line], message: list[_Line], rest: list[_Line]) -> Event:
         matches = [(line, matched) for line in message if (matched := self.matcher.match(line.text.strip()))]
@@ -254,13 +289,13 @@ class _Scan:
             event = self._with_groups(self._single(line, signature), found)
         stack = frames_in([line.text for line in frames])
         context = [message[0]] if line is not message[0] else []
+        if line.text.endswith(":") or len(line.text.partition(": ")[2]) < _SHORT_MESSAGE:
+            context += [each for each in message if each.at > line.at and _adds_to(line, each)][:2]
         if own := user_frame([frame for _, frame in reversed(stack)]):
             context += [frames[at] for at, frame in stack if frame is own]
-        orders = self.stream.orders
-        placed = tuple((int(orders[each.at]) - event.order, each.text.strip()[:_LONGEST_TEXT]) for each in context)
-        event = replace(
-            event, context=placed, stack=tuple(frame.function for _, frame in reversed(stack))[:20], is_traceback=True
-        )
+        placed = tuple((each.order - event.order, each.text.strip()[:_LONGEST_TEXT]) for each in context)
+        functions = tuple(frame.function for _, frame in reversed(stack))
+        event = replace(event, context=placed, stack=functions[:20], origin=origin_of([frame for _, frame in stack]))
         return _with_details(event, line, [each for each in rest if each.at > line.at])
 
 
@@ -273,8 +308,15 @@ def _unknown_prefix(opening: str) -> re.Pattern[str] | None:
     return re.compile(f"{shape} {{0,{len(prefix) - len(prefix.rstrip())}}}")
 
 
-def _unglued(event: Event) -> list[Event]:
-    """xmp.spawn's processes print their messages at the same moment, and a newline can come late."""
+def _adds_to(exception: _Line, line: _Line) -> bool:
+    """Whether a line is the rest of a message that says next to nothing on its first."""
+    return bool(line.text.strip()) and (exception.text.endswith(":") or line.text[0].isspace())
+
+
+def _for_each_worker(event: Event) -> list[Event]:
+    if event.worker and len(workers := workers_in(event.worker)) > 1:
+        return [replace(event, worker=worker) for worker in workers]
+    # xmp.spawn's processes print their messages at the same moment, and a newline can come late.
     parts = re.split(f"(?={_DEVICE})", event.text)[2::2]
     if len(parts) < 2:
         return [event]
@@ -307,9 +349,11 @@ def _exception_at(lines: list[_Line], start: int) -> int | None:
 def _with_details(event: Event, line: _Line, following: list[_Line]) -> Event:
     texts, signature = [each.text for each in following], event.signature
     if signature.role == "exit" and not event.status:
-        # torchrun's summary gives the status a line further down.
-        status = next(filter(None, (re.match(r"\s*exitcode\s*: (-?\d+)", text) for text in texts[:2])), None)
-        return replace(event, status=status and status[1])
+        return replace(event, status=status_in([line.text, *texts[:2]]))
+    if texts and texts[0].lstrip().startswith("what():"):
+        # Only the next line says what a C++ exception was.
+        distance = following[0].order - line.order
+        event = replace(event, context=((distance, texts[0].strip()[:_LONGEST_TEXT]),), span=(0, distance))
     if signature.kind == "device-oom":
         return replace(event, allocations=allocations_in(texts))
     if signature.role == "fallout" or signature.accuses:

@@ -71,4 +71,4 @@ def charts_of(run: Run, ending: Postmortem, account: Goodput | None, pod: Pod | 
     others = overview(pod) if pod else []
     if timeline:
         others = list(filter(adds_to_timeline, others))
-    return [*timeline, *failure_charts(run, ending), *others]
+    return [*timeline, *failure_charts(ending), *others]

@@ -60,7 +60,7 @@ def _sections(result: Explanation) -> Iterator[Block]:
         yield percentiles_table(result.report)
     if result.postmortem.cause:
         yield Heading("How it ended")
-        for block in layout_postmortem(replace(result.postmortem, problems=[], next_command=None)):
+        for block in layout_postmortem(replace(result.postmortem, problems=[], notes=[], next_command=None)):
             yield replace(block, leads=False) if isinstance(block, Item) else block
 
 

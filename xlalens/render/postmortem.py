@@ -4,17 +4,28 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from xlalens.analysis.postmortem.result import ErrorGroup, Postmortem, WorkerState
+from xlalens.analysis.postmortem.groups import ErrorGroup
+from xlalens.analysis.postmortem.result import Postmortem, WorkerState
+from xlalens.analysis.postmortem.timeline import Moment
+from xlalens.analysis.postmortem.unusual import UnusualLine
 from xlalens.analysis.postmortem.verdict import Cause
 from xlalens.model.wording import id_ranges, listed, plural, workers_named
 from xlalens.render.document import Block, Item, Paragraph, Table, closing, shortened
 
 _MOST_ROWS = 8
 _MOST_GROUPS = 4
+_MOST_UNUSUAL = 3
 
 
-def layout_postmortem(result: Postmortem, every_worker: bool = False) -> list[Block]:
-    blocks = list(_failure(result.cause) if result.cause else _no_failure(result))
+def layout_postmortem(result: Postmortem, every_worker: bool = False, every_sign: bool = False) -> list[Block]:
+    blocks = list(_failure(result, result.cause) if result.cause else _no_failure(result))
+    if result.cause and every_sign:
+        lines = [f"{sign.weight:+} {sign.name}: {sign.reason}" for sign in result.cause.signs]
+        blocks.append(Item("How it was weighed", lines))
+    # Beside a sure cause, what else was odd only lengthens the answer.
+    is_brief = result.cause is not None and result.cause.confidence == "high" and not every_sign
+    if unusual := [] if is_brief else result.unusual[: None if every_sign else _MOST_UNUSUAL]:
+        blocks.append(Item("Unusual lines", [_unusual(each) for each in unusual]))
     quoted = {(each.file, each.line) for each in result.cause.evidence} if result.cause else set()
     culprits = set(result.cause.workers) if result.cause else set()
     others = [
@@ -26,16 +37,19 @@ def layout_postmortem(result: Postmortem, every_worker: bool = False) -> list[Bl
     for title, groups in (
         ("Other errors, rarest first", others),
         ("Fallout", result.fallout),
-        ("Errors that the job survived", result.survived),
+        ("Errors that the job survived", [] if is_brief else result.survived),
     ):
         if groups:
             more = [f"and {len(groups) - _MOST_GROUPS:,} more"] * (len(groups) > _MOST_GROUPS)
             quotes = [group.evidence[0] for group in groups[:_MOST_GROUPS] if every_worker]
-            blocks.append(Item(title, [*map(_group, groups[:_MOST_GROUPS]), *more], quotes))
+            lines = [_group(group, every_sign) for group in groups[:_MOST_GROUPS]]
+            blocks.append(Item(title, [*lines, *more], quotes))
+    if is_brief and result.survived:
+        blocks.append(Paragraph(f"The job survived {plural(len(result.survived), 'other error')}; see --why.", "faint"))
     if len(result.timeline) > 1 and len(result.workers) > 1:
         rows = [
             [
-                each.time or f"line {each.evidence.line}",
+                _when(each),
                 ids if len(ids := id_ranges(each.workers)) <= 18 else plural(len(each.workers), "worker"),
                 shortened(each.what, 38),
             ]
@@ -64,10 +78,21 @@ def layout_postmortem(result: Postmortem, every_worker: bool = False) -> list[Bl
         )
     if result.next_command:
         blocks.append(Item("To read the log there", code=[result.next_command]))
-    return blocks + closing([], result.problems)
+    return blocks + closing(result.notes, result.problems)
 
 
-def _failure(cause: Cause) -> Iterator[Block]:
+def _when(moment: Moment) -> str:
+    if moment.time:
+        return moment.time
+    return f"after {moment.after.rpartition(' ')[2]}" if moment.after else f"line {moment.evidence.line}"
+
+
+def _unusual(line: UnusualLine) -> str:
+    why = f"Only {workers_named(line.workers)}" if line.why == "few-workers" else "New near the end"
+    return f"{why}, at line {line.line}: {shortened(line.text, 140)}"
+
+
+def _failure(result: Postmortem, cause: Cause) -> Iterator[Block]:
     headline, _, quote = cause.message.partition(": ")
     when = (f" at {cause.time}" if cause.time and quote else "") + (
         f", after step {cause.step:,}" if cause.step is not None else ""
@@ -77,6 +102,7 @@ def _failure(cause: Cause) -> Iterator[Block]:
         yield Paragraph(shortened(quote, 155))
     yield Paragraph(f"Kind: {cause.kind}. Confidence: {cause.confidence}. {' '.join(cause.reasons)}")
     yield Paragraph(cause.advice)
+    yield Paragraph(f"Retry: {result.retry or 'unknown'}. {result.retry_reason}")
     yield Item("Evidence", evidence=cause.evidence, leads=True)
     if cause.allocations:
         rows = [
@@ -115,13 +141,19 @@ def _no_failure(result: Postmortem) -> Iterator[Block]:
         yield Item("It ends with", evidence=[result.last_line], leads=True)
 
 
-def _group(group: ErrorGroup) -> str:
+def _group(group: ErrorGroup, with_reason: bool) -> str:
     who = workers_named(group.workers) if 0 < len(group.workers) <= 3 else plural(len(group.workers), "worker")
     stack = f" (in {group.stack[0]})" if group.stack and group.shows_stack else ""
     message = f"{shortened(group.message, 140)}{stack}"
     if group.workers:
-        return f"{who}: {message}"
-    return f"{message} ({plural(group.count, 'time')})" if group.count > 1 else message
+        message = f"{who}: {message}"
+    elif group.count > 1:
+        message = f"{message} ({plural(group.count, 'time')})"
+    return f"{message}. {group.reason}" if with_reason and group.reason else message
+
+
+def _state(worker: WorkerState) -> str:
+    return f"{worker.state} ({worker.status})" if worker.status else worker.state
 
 
 def _workers(workers: list[WorkerState], every_worker: bool) -> Table:
@@ -138,7 +170,7 @@ def _workers(workers: list[WorkerState], every_worker: bool) -> Table:
         caption = f"Only the unusual workers are shown. The states of the others are {states}."
     columns = ["worker", "host", "state", "step"]
     rows = [
-        [each.id, each.host or "", each.state, "-" if each.last_step is None else f"{each.last_step:,}"]
+        [each.id, each.host or "", _state(each), "-" if each.last_step is None else f"{each.last_step:,}"]
         for each in shown
     ]
     if not any(row[1] for row in rows):

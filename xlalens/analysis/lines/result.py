@@ -4,9 +4,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from xlalens.analysis.lines.filters import Filter, text_filter
 from xlalens.analysis.lines.spans import time_span
 from xlalens.analysis.results import Result
 from xlalens.model.common import Evidence, XlalensError
+from xlalens.model.events import Level
 from xlalens.model.places import Log, Place
 from xlalens.model.run import Line, ReadLines, Run, TimedLine
 from xlalens.model.secrets import masked
@@ -27,6 +29,9 @@ class Query:
     since: str | None = None
     until: str | None = None
     context: int = 20
+    #: A regular expression that a line's text must hold, and the least level that it must have.
+    grep: str | None = None
+    level: Level | None = None
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,10 @@ class Lines(Result):
 def select_lines(run: Run, read: ReadLines, query: Query) -> Iterator[Line]:
     """The lines are read as they are taken."""
     span = time_span(run, query.since, query.until)
-    return _selected(run, read, query, span)
+    return _selected(run, read, query, span, text_filter(query.grep, query.level))
 
 
-def _selected(run: Run, read: ReadLines, query: Query, span: range | None) -> Iterator[Line]:
+def _selected(run: Run, read: ReadLines, query: Query, span: range | None, keeps: Filter) -> Iterator[Line]:
     count = 0
     for log in run.logs:
         outputs = [each for each in run.outputs if each.log is log and (each.worker or not query.by_worker)]
@@ -57,6 +62,8 @@ def _selected(run: Run, read: ReadLines, query: Query, span: range | None) -> It
             if query.by_segment and line.order not in reports.get(line.output.worker, ()):
                 continue
             if query.by_attempt and line.output.attempt_at(line.order) != run.attempts[0].number:
+                continue
+            if not keeps(line):
                 continue
             count += 1
             yield _line(line)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from xlalens.analysis.postmortem.incidents import Incident, scenes_of, worker_of
+from xlalens.analysis.postmortem.incidents import Incident, worker_of
 from xlalens.analysis.postmortem.result import Postmortem
-from xlalens.analysis.postmortem.triage import triage_of
 from xlalens.analysis.recompiles.result import Recompiles
 from xlalens.model.charts import Bars, Chart, Curves, Lanes
 from xlalens.model.run import Run
@@ -35,16 +34,15 @@ def _point(incident: Incident, role: Role) -> _Point:
     return _Point(incident.worker, incident.event.order, incident.event.time, role)
 
 
-def failure_charts(run: Run, result: Postmortem) -> list[Chart]:
+def failure_charts(result: Postmortem) -> list[Chart]:
     """A lane for each worker. In a large pod, those that did the same share one."""
     if not result.cause:
         return []
-    scene = scenes_of(run)[-1]
-    triage, culprits = triage_of(scene), set(result.cause.workers)
+    case, scene, culprits = result.case, result.case.scene, set(result.cause.workers)
     points = [
-        _point(each, "cause" if each.worker in culprits or not culprits else "error") for each in triage.candidates
+        _point(each.incident, "cause" if each.worker in culprits or not culprits else "error") for each in case.standing
     ]
-    points += (_point(each, "fallout") for each in triage.fallout if each.worker or not scene.workers)
+    points += (_point(each.incident, "fallout") for each in case.fallout if each.worker or not scene.workers)
     blamed = {each.worker for each in points if each.role == "cause"}
     spoke = {each.worker for each in points}
     for output in scene.ended:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
+from xlalens.analysis.postmortem.nearby import Nearby
+from xlalens.analysis.postmortem.unlabelled import guessed_workers
 from xlalens.model.common import Evidence
-from xlalens.model.events import TROUBLE, Event, Trait
+from xlalens.model.events import Event, Said, Trait
 from xlalens.model.places import Log
 from xlalens.model.run import ONLY_WORKER, Output, Run
 from xlalens.model.steps import Progress
+from xlalens.model.time import SECOND
 
 #: Where a worker has no step lines, the numbers of its metric reports show how far it came.
 _STEPS = ("training", "syncs")
@@ -39,8 +43,28 @@ class Incident:
     def has(self, trait: Trait) -> bool:
         return trait in self.event.signature.traits
 
+    @property
+    def is_labelled(self) -> bool:
+        return self.worker is not None and not self.guessed
+
+    @property
+    def instant(self) -> int | None:
+        time = self.event.time
+        return time.ns if time and time.own else None
+
     def follows(self, other: Incident) -> bool:
         return self.output.log is other.output.log and self.event.order > other.event.order
+
+    def is_later_than(self, other: Incident) -> bool:
+        """Clocks differ and launchers reorder, so within one log the clock and the order must not disagree."""
+        if self.instant is None or other.instant is None:
+            return self.follows(other)
+        if self.output.log is other.output.log:
+            return self.follows(other) and self.instant > other.instant - SECOND
+        return self.instant >= other.instant + SECOND
+
+    def quote(self) -> Evidence:
+        return self.output.log.evidence(self.event.order, self.event.text)
 
     def evidence(self) -> list[Evidence]:
         """The message first."""
@@ -52,7 +76,10 @@ class Incident:
 class Scene:
     """What a postmortem looks at of one attempt."""
 
+    attempt: int
     workers: set[str]
+    hosts: Mapping[str, str | None]
+    nearby: Callable[[Output], Nearby]
     incidents: list[Incident] = field(default_factory=list)
     #: Each stream's progress lines of any kind, with the training steps that got furthest first.
     progress: dict[Output, list[Progress]] = field(default_factory=dict)
@@ -61,6 +88,17 @@ class Scene:
     #: The steps that each worker's closing summary gives.
     summed_steps: dict[str | None, int | None] = field(default_factory=dict)
     _by_worker: defaultdict[str | None, list[Output]] = field(default_factory=lambda: defaultdict(list))
+
+    def lines_before(self, output: Output, order: int) -> list[Said]:
+        return self.nearby(output).between(output.orders_of(self.attempt).start - 1, order)
+
+    def output_after(self, incident: Incident, until: Incident | None = None) -> list[Said]:
+        """The ordinary lines that follow it in its own stream, as far as they are kept."""
+        output = incident.output
+        stop = output.orders_of(self.attempt).stop
+        if until and until.output.log is output.log:
+            stop = until.event.first_order
+        return self.nearby(output).ordinary_between(incident.event.last_order, stop)
 
     def add_progress(self, output: Output, progress: Progress) -> None:
         if output not in self.progress:
@@ -95,7 +133,10 @@ def worker_of(output: Output) -> str | None:
 
 
 def scenes_of(run: Run) -> list[Scene]:
-    scenes = {attempt.number: Scene(set(attempt.workers) - {ONLY_WORKER}) for attempt in run.attempts}
+    hosts, nearby = {name: worker.host for name, worker in run.workers.items()}, cache(Nearby)
+    scenes = {
+        each.number: Scene(each.number, set(each.workers) - {ONLY_WORKER}, hosts, nearby) for each in run.attempts
+    }
     incidents: defaultdict[tuple[int, Log], list[Incident]] = defaultdict(list)
     for output in run.outputs:
         for progress in output.progress:
@@ -104,7 +145,10 @@ def scenes_of(run: Run) -> list[Scene]:
             if mark.kind == "summary":
                 scenes[output.attempt_at(mark.order)].summed_steps[worker_of(output)] = mark.step
         for event in output.events:
-            incidents[output.attempt_at(event.order), output.log].append(Incident(output, event, event.about))
+            # Slurm writes what concerns a whole job or node under the label of its first task.
+            is_misfiled = "whole-job" in event.signature.traits and bool(output.label.launcher)
+            incident = Incident(output, event, None if is_misfiled else event.about)
+            incidents[output.attempt_at(event.order), output.log].append(incident)
         if output.ending:
             scenes[output.attempt_at(output.ending.order)].ended.append(output)
     for (attempt, _), own in incidents.items():
@@ -116,21 +160,15 @@ def scenes_of(run: Run) -> list[Scene]:
 
 def _with_neighbours(incidents: list[Incident]) -> Iterator[Incident]:
     """Gives an unlabelled error the worker that the line before it or a launcher's next line names."""
-    following: Incident | None = None
-    guesses: dict[Incident, str | None] = {}
-    for each in reversed(incidents):
-        if each.role == "exit":
-            following = each
-        elif following and not each.worker and each.role in TROUBLE and not each.has("from-launcher"):
-            guesses[each] = following.worker
-    for before, each in zip([None, *incidents], incidents, strict=False):
+    guesses = guessed_workers([(each.event, each.worker) for each in incidents])
+    for before, each, guess in zip([None, *incidents], incidents, guesses, strict=False):
         if before and before.output is each.output and each.event.is_traceback:
             if before.has("ignores-traceback"):
                 continue
             if _opens(before, each):
                 yield replace(each, worker=each.worker or before.worker)
                 continue
-        yield replace(each, worker=guesses[each], guessed=True) if guesses.get(each) else each
+        yield replace(each, worker=guess, guessed=True) if guess else each
 
 
 def _opens(before: Incident, traceback: Incident) -> bool:

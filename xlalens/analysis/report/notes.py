@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from xlalens.analysis.report.pod import Pod
+from xlalens.analysis.unread import dropped_lines
 from xlalens.model.events import TROUBLE
 from xlalens.model.metrics import HOW_TO_WRITE_METRICS
 from xlalens.model.run import RECORD_ENDS, Run
@@ -16,7 +17,15 @@ _RECORDED = "`record` asked for them, so the job ran no XLA program, was killed 
 
 def notes_on(pod: Pod) -> list[str]:
     run = pod.run
-    return [*_failure(run), *_sharers(run), *_runs(pod), *_counted(pod), *_dropped(run), *_untimed(pod), *_missing(run)]
+    return [
+        *_failure(run),
+        *_sharers(run),
+        *_runs(pod),
+        *_counted(pod),
+        *dropped_lines(run),
+        *_untimed(pod),
+        *_missing(run),
+    ]
 
 
 def _failure(run: Run) -> Iterator[str]:
@@ -25,7 +34,7 @@ def _failure(run: Run) -> Iterator[str]:
         if not errors or not output.ending or output.attempt_at(output.ending.order) != run.attempts[-1].number:
             continue
         last = errors[-1]
-        if max([last.order, *(last.order + distance for distance, _ in last.context)]) == output.ending.order:
+        if last.last_order == output.ending.order:
             file, line = output.log.place(output.ending.order)
             yield f"The log ends in an error, at {file}:{line}. {SEE_POSTMORTEM}"
             return
@@ -61,11 +70,6 @@ def _sharers(run: Run) -> Iterator[str]:
             "stopped early may be missing, so the true totals are unknown and may be higher. A file per process "
             "would settle them."
         )
-
-
-def _dropped(run: Run) -> Iterator[str]:
-    if any(mark.kind == "dropped-lines" for output in run.outputs for mark in output.marks):
-        yield "Ray dropped repeated lines, so counts are lower bounds. Run with RAY_DEDUP_LOGS=0 to keep them."
 
 
 def _untimed(pod: Pod) -> Iterator[str]:

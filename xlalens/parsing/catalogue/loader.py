@@ -32,10 +32,12 @@ def built_in() -> Catalogue:
     return replace(found, signatures=tuple(sorted(found.signatures, key=_turn)))
 
 
-def _turn(signature: Signature) -> tuple[bool, bool, int]:
+def _turn(signature: Signature) -> tuple[bool, bool, bool, int]:
     """A line takes the first signature that it matches, so the more specific come first, whichever file has them."""
     stands_for_any = any(trait.startswith("any-") for trait in signature.traits)
-    return stands_for_any, signature.broad, _ROLES.index(signature.role)
+    # A failed check that quotes a closed socket is fallout.
+    is_broad_cause = signature.broad and signature.role != "fallout"
+    return stands_for_any, is_broad_cause, signature.broad, _ROLES.index(signature.role)
 
 
 def users_catalogue(paths: Iterable[str], step: str | None = None) -> Catalogue:

@@ -1,0 +1,104 @@
+"""What the lines around an error say, whether or not the catalogue knows them."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from functools import cached_property
+
+from xlalens.model.events import Said, gist
+from xlalens.model.run import Output
+
+_ALARM = re.compile(
+    r"(?i)error|fail|fatal|exception|abort|assert|panic|denied|refused|invalid|illegal|unable|cannot|can't"
+    r"|could ?n[o']t|not (?:found|available|supported|permitted)|no such|no space|out of|exceed|timed? ?out"
+    r"|mismatch|unexpected|corrupt|killed|died|crash|what\(\)|missing|unknown|unrecogni[sz]ed|must be"
+)
+#: The same words in a count of none, or as the name of a figure.
+_ALL_CLEAR = re.compile(r"(?i)\b(?:no|0|without) (?:errors?|failures?|failed)|\w*(?:errors?|timeout)\w*['\"]?[=:] ?\d")
+#: What a process, its experiment tracker, its launcher or a batch script prints on the way down.
+_WINDING_DOWN = re.compile(
+    r"(?i)warn|terminat|shut|clean|exit|kill|signal|closing|destroy|leaked|wandb|comet|neptune|nbconvert|srun|slurm"
+    r"|\bjob\b|\bend(?:ed|ing)?\b|elapsed|^(?:real|user|sys)\b|used|efficiency|traceback|^[\w.@:~/() -]*[$#] "
+)
+#: Stacks, rules and the launchers' summaries.
+_FURNITURE = re.compile(
+    r"\W*$|\s*(?:PC:)?\s*@ |\s*File \"|\*\*\* |(?:Current t|T)hread 0x|Extension modules|Stack trace|RPC: |/job:"
+    r"|https://symbolize|frame #\d|\t|\s*\[\d+\]:$|Failures:|Root Cause|\S+ FAILED$|\s*<NO_OTHER|\s+(?:time|host|"
+    r"exitcode|error_file|traceback) *:|During handling of|The above exception|For simplicity, JAX|Traceback \("
+)
+#: The rest of a long message speaks to the reader. A job's own output seldom does.
+_PROSE = re.compile(r"(?i)https?://|\b(?:please|you|your|try|consider|this|see|should|may|because)\b|(?:\w+ ){8}\w+\.$")
+_SUCCESS = re.compile(r"(?i)\b(?:done|saved|written|wrote|completed?|succe\w+|finished|passed|recovered)\b")
+_WORD = re.compile(r"[^\W\d]{2}")
+
+
+def is_alarming(line: Said) -> bool:
+    if is_furniture(line):
+        return False
+    return line.level in ("error", "fatal") or _sounds_alarming(line.text)
+
+
+def _sounds_alarming(text: str) -> bool:
+    return bool(_ALARM.search(_ALL_CLEAR.sub("", text)))
+
+
+def is_furniture(line: Said) -> bool:
+    return bool(_FURNITURE.match(line.text)) or not _WORD.search(line.text)
+
+
+def is_ordinary(line: Said) -> bool:
+    """Whether a job that is at work might print it, and one that is dying wouldn't."""
+    if line.level not in (None, "info") or is_furniture(line) or line.text.startswith(" "):
+        return False
+    if _sounds_alarming(line.text) or _WINDING_DOWN.search(line.text):
+        return False
+    return line.level == "info" or not _PROSE.search(line.text)
+
+
+def tells_of_success(line: Said) -> bool:
+    return bool(_SUCCESS.search(line.text))
+
+
+def last_distinct(lines: Iterable[Said], most: int) -> list[Said]:
+    """The last line of each of the last few forms, in their order."""
+    forms: dict[str, Said] = {}
+    for line in reversed(list(lines)):
+        forms.setdefault(gist(line.text), line)
+    return list(forms.values())[:most][::-1]
+
+
+class Nearby:
+    """The lines that are kept of one output, apart from those of the events that the catalogue knows."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+
+    @cached_property
+    def _unknown(self) -> list[Said]:
+        known = {
+            order
+            for event in self._output.events
+            if "any-error-line" not in event.signature.traits
+            for order in range(event.first_order, event.last_order + 1)
+        }
+        return [line for line in self._output.excerpt.lines if line.order not in known]
+
+    @cached_property
+    def _ordinary(self) -> list[Said]:
+        return list(filter(is_ordinary, self._unknown))
+
+    def between(self, after: int, before: int) -> list[Said]:
+        return _between(self._unknown, after, before)
+
+    def ordinary_between(self, after: int, before: int) -> list[Said]:
+        return _between(self._ordinary, after, before)
+
+    def line_before(self, order: int) -> Said | None:
+        """The stream's line just before this one, unless that is part of an event."""
+        everything, unknown = (_between(lines, 0, order)[-1:] for lines in (self._output.excerpt.lines, self._unknown))
+        return unknown[0] if unknown and unknown == everything else None
+
+
+def _between(lines: list[Said], after: int, before: int) -> list[Said]:
+    first = bisect_right(lines, after, key=lambda line: line.order)
+    return lines[first : bisect_left(lines, before, key=lambda line: line.order)]

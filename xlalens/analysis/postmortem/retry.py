@@ -1,0 +1,76 @@
+"""Whether starting the job again will help."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xlalens.analysis.postmortem.incidents import Scene
+from xlalens.analysis.postmortem.verdict import Cause
+from xlalens.model.events import Retry, gist
+
+#: The kinds that are as often one host's bad moment as the job's own fault.
+_OF_A_HOST = ("lost", "hang", "killed", "crash")
+
+
+class Outcome(NamedTuple):
+    scene: Scene
+    cause: Cause | None
+    last_step: int | None
+
+
+class Judgement(NamedTuple):
+    #: None where the log doesn't tell.
+    retry: Retry | None
+    reason: str | None
+
+
+def judge(attempts: Sequence[Outcome]) -> Judgement:
+    """For the last of these attempts, in the light of the one before."""
+    last = attempts[-1]
+    if not last.cause:
+        return Judgement(None, None)
+    before = attempts[-2] if len(attempts) > 1 else None
+    if before and before.cause and (judgement := _after_failure(before, last)):
+        return judgement
+    return _by_itself(last, last.cause)
+
+
+def _after_failure(before: Outcome, last: Outcome) -> Judgement | None:
+    assert before.cause and last.cause
+    kind = last.cause.kind
+    if kind == "device-busy" and before.cause.kind != kind:
+        return Judgement("restart", "The earlier attempt's processes probably still held the device. Stop them first.")
+    if kind in ("preemption", "hardware"):
+        return None
+    hosts = _hosts_blamed(last)
+    if kind in _OF_A_HOST and len(hosts) == 1 and hosts == _hosts_blamed(before):
+        return Judgement("replace-host", f"The attempt before failed on {min(hosts)} too.")
+    got_further = last.last_step is not None and (before.last_step is None or last.last_step > before.last_step)
+    if _error(last.cause) == _error(before.cause) and not got_further:
+        return Judgement("fix-first", "The attempt before failed in the same way, and this one got no further.")
+    return None
+
+
+def _hosts_blamed(outcome: Outcome) -> set[str]:
+    """A worker's number may be on another host each time, so only a host that the log names counts."""
+    if not outcome.cause or outcome.cause.confidence == "low" or len(set(outcome.scene.hosts.values())) < 2:
+        return set()
+    return {host for worker in outcome.cause.workers if (host := outcome.scene.hosts.get(worker))}
+
+
+def _error(cause: Cause) -> object:
+    is_worded = cause.is_shown and cause.kind in ("exception", "unknown")
+    return cause.kind, gist(cause.message.partition(": ")[2]) if is_worded else ""
+
+
+def _by_itself(outcome: Outcome, cause: Cause) -> Judgement:
+    retry = cause.signature.retry
+    if retry == "replace-host" or (not retry and cause.kind == "hardware"):
+        return Judgement("replace-host", "The fault is in a machine, and would come back on it.")
+    if retry == "restart" or (not retry and cause.kind in ("preemption", "lost", "hang", "killed")):
+        return Judgement("restart", "Nothing in the log says that it will happen again.")
+    if not retry and cause.kind == "unknown":
+        return Judgement(None, "The log doesn't show enough of the cause to say whether a restart will help.")
+    is_one_of_many = len(cause.workers) == 1 < len(outcome.scene.workers)
+    if not retry and cause.kind == "crash" and is_one_of_many and outcome.last_step:
+        return Judgement("restart", "Only one worker crashed, after the job had run, so it may not happen again.")
+    return Judgement("fix-first", "The same job would fail in the same way.")

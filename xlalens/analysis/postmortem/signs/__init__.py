@@ -1,0 +1,60 @@
+"""The rules that weigh an attempt's suspects. docs/postmortem.md lists them.
+
+They run in this order, and each sees only the suspects that those before it left standing.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from xlalens.analysis.postmortem.case import Case, Found
+from xlalens.analysis.postmortem.incidents import Scene
+from xlalens.analysis.postmortem.signs import culprit, doubts, fallout, strength, survival
+
+SIGNS: tuple[Callable[[Case], Found], ...] = (
+    strength.message,
+    # Which errors did the job survive?
+    survival.in_finalizer,
+    survival.logged_as_warning,
+    survival.taken_back,
+    survival.finished,
+    survival.steps_go_on,
+    survival.output_goes_on,
+    survival.keeps_recurring,
+    survival.end_does_not_fit,
+    survival.harmless_alone,
+    # Which only followed from another?
+    fallout.known_fallout,
+    fallout.sounds_like_fallout,
+    fallout.dying_words,
+    fallout.exit_explained,
+    fallout.stopped_by_launcher,
+    fallout.long_silence,
+    fallout.reason_above,
+    # Which of the rest ended its process?
+    strength.uncaught,
+    strength.end_fits,
+    strength.launchers_own,
+    # Which worker is at fault?
+    culprit.messenger,
+    culprit.accused,
+    culprit.silent,
+    culprit.behind,
+    culprit.odd_stack,
+    culprit.first_to_exit,
+    culprit.rarest,
+    culprit.earliest,
+    # How sure is that?
+    doubts.unlabelled,
+    doubts.rival,
+    doubts.others_silent,
+    doubts.unconfirmed,
+    doubts.only_fallout,
+)
+
+
+def weighed(scene: Scene) -> Case:
+    case = Case(scene)
+    for rule in SIGNS if case.troubles else ():
+        for suspect, sign in list(rule(case)):
+            suspect.add(replace(sign, name=rule.__name__.replace("_", "-")))
+    return case

@@ -1,0 +1,81 @@
+"""The signs that limit the confidence in the heaviest suspect."""
+
+from xlalens.analysis.postmortem.case import Case, Found, Sign
+from xlalens.analysis.postmortem.signs.strength import GENERAL
+from xlalens.model.common import worker_ids
+from xlalens.model.wording import capital, workers_named
+
+#: By this much weight, one error clearly says more than another.
+_CLEAR_LEAD = 5
+
+
+def unlabelled(case: Case) -> Found:
+    group = case.leading_errors()
+    guessed = {each.worker for each in group if each.incident.guessed}
+    if not guessed:
+        return
+    ours = {each.identity for each in group}
+    others = [each for each in (*case.errors, *case.fallout) if each.incident.guessed and each.identity not in ours]
+    reason = "The lines have no labels, so the worker is the one whose exit is reported next."
+    yield group[0], Sign(0, reason, limit="low" if any(each.worker in guessed for each in others) else "medium")
+
+
+def rival(case: Case) -> Found:
+    group = case.leading_errors()
+    if not group:
+        return
+    first, workers = group[0], {each.worker for each in group if each.incident.is_labelled}
+    for other in case.error_groups()[1:]:
+        is_serious = other[0].weight >= min(GENERAL, first.weight - _CLEAR_LEAD)
+        if is_serious and any(each.worker not in workers for each in other):
+            named = worker_ids(each.worker for each in other)
+            where = f", on {workers_named(named)}" if named else ""
+            reason = f"There is another error{where}: {other[0].event.text[:120]}"
+            is_clear = first.weight - other[0].weight >= _CLEAR_LEAD
+            yield first, Sign(0, reason, [other[0].incident.quote()], "medium" if is_clear else "low")
+            return
+
+
+def others_silent(case: Case) -> Found:
+    group = case.leading_errors()
+    quiet = [worker for worker in case.quiet_workers() if all(worker not in each.workers for each in group)]
+    if not group or not quiet:
+        return
+    first, who = group[0], capital(workers_named(quiet))
+    if len(quiet) < len(group) and first.signature.kind in ("exception", "crash", "unknown", "killed"):
+        yield first, Sign(0, f"{who} printed no error, so this may be fallout of a failure there.", limit="low")
+    elif 2 * len(quiet) <= len(case.scene.workers) and case.fallout and first.weight < GENERAL:
+        yield first, Sign(0, f"{who} printed no error while others did, and may be the cause.", limit="low")
+
+
+def unconfirmed(case: Case) -> Found:
+    """Whether anything but the message itself shows that the process ended."""
+    group = case.leading_errors()
+    if not group or case.fallout or case.ends.exits or case.with_fate("explained"):
+        return
+    first = group[0]
+    if first.event.origin == "top" or first.has("final") or first.has("whole-job") or first.signature.kind == "nan":
+        return
+    if first.event.is_traceback:
+        reason = "Something caught this exception and printed it, and no exit is reported."
+    else:
+        reason = "The message has no traceback, and no exit is reported."
+    steps = case.scene.steps_of(first.worker)
+    ending = first.incident.output.ending
+    # Python prints an exception that ends the process as the last thing on stderr.
+    is_last = first.event.is_traceback and ending is not None and ending.order == first.event.last_order
+    if steps and steps.log is not first.incident.output.log and not is_last:
+        yield first, Sign(0, f"{reason} The steps in {steps.log.name} may have come after it.", limit="low")
+    else:
+        yield first, Sign(0, reason, limit="medium")
+
+
+def only_fallout(case: Case) -> Found:
+    if case.leading_errors():
+        return
+    absentees = case.leading_absentees()
+    for each in absentees:
+        is_clear = len(absentees) == 1 and sum(sign.weight > 0 for sign in each.signs) > 1
+        has_own_limit = any(sign.limit != "high" for sign in each.signs)
+        reason = "The log holds only fallout, not the cause itself."
+        yield each, Sign(0, reason, limit="medium" if is_clear or has_own_limit else "low")

@@ -1,0 +1,209 @@
+"""The signs that a process outlived an error."""
+
+from collections import Counter
+
+from xlalens.analysis.postmortem.case import Case, Found, Sign, Trouble
+from xlalens.analysis.postmortem.ends import is_plain, meaning_of
+from xlalens.analysis.postmortem.incidents import Incident, Scene, worker_of
+from xlalens.analysis.postmortem.nearby import is_alarming, tells_of_success
+from xlalens.analysis.postmortem.signs.strength import GENERAL
+from xlalens.model.arrays import Rows
+from xlalens.model.common import Evidence
+from xlalens.model.events import Said
+from xlalens.model.steps import Progress
+from xlalens.model.time import has_own_time
+
+#: So many ordinary lines are more than the rest of a message, and so many more than a program's clean-up.
+_SOME_OUTPUT, _MUCH_OUTPUT = 3, 10
+_MANY_TIMES = 10
+#: Just more than an exit with no message weighs.
+_LAST_RESORT = 11
+
+
+def _survived(reason: str, *evidence: Evidence) -> Sign:
+    return Sign(0, reason, list(evidence), fate="survived")
+
+
+def _survivable(case: Case) -> list[Trouble]:
+    return [each for each in case.errors if not each.has("final") and not each.has("whole-job")]
+
+
+def in_finalizer(case: Case) -> Found:
+    for each in case.errors:
+        if each.event.origin == "finalizer":
+            yield each, _survived("It was raised in a finalizer, which ends nothing.")
+
+
+def logged_as_warning(case: Case) -> Found:
+    for each in case.errors:
+        if each.event.origin not in ("entry", "inner"):
+            continue
+        # Python's logging puts its prefix before the message, and the traceback on the lines below.
+        before = case.scene.nearby(each.incident.output).line_before(each.event.first_order)
+        follows_warning = before is not None and before.level == "warning" and is_alarming(before)
+        if each.event.level == "warning" or (follows_warning and not case.ends.may_have_died_of(each.incident)):
+            yield each, _survived("The traceback was logged as a warning.")
+
+
+def taken_back(case: Case) -> Found:
+    latest = {each.output: each for each in case.scene.incidents if each.has("takes-back")}
+    for each in case.errors:
+        later = latest.get(each.incident.output)
+        if later and later.follows(each.incident) and each.signature.role == "fallout" and not each.event.is_traceback:
+            yield each, _survived("A later line says that the wait ended well.", later.quote())
+
+
+def finished(case: Case) -> Found:
+    for each in _survivable(case):
+        end = case.ends.finish_after(each.incident)
+        if each.signature.role == "fallout" and case.ends.finished:
+            # Peers that finish at different times close sockets on each other.
+            end = end or case.ends.finished[-1]
+        if not end or each.signature.kind == "nan" or case.ends.exit_after(each.incident):
+            continue
+        is_last_word = each.event.origin == "top" and not case.scene.output_after(each.incident, until=end)
+        has_status = end.event.status == "0"
+        if is_last_word and not (has_status and each.signature.kind == "exception") and end.follows(each.incident):
+            reason = "The log says that the job finished, but a script or a pipe can say so after a failure."
+            yield each, Sign(0, reason, [end.quote()], "medium")
+        elif has_status:
+            yield each, _survived("The job then exited with status 0.", end.quote())
+        elif each.event.origin != "top" or end.follows(each.incident):
+            yield each, _survived("The job then said that it had finished.", end.quote())
+
+
+def steps_go_on(case: Case) -> Found:
+    scene, errors = case.scene, _survivable(case)
+    stays_nan = {each.worker for each in errors if each.signature.kind == "nan" and not _later_step(scene, each)}
+    for each in errors:
+        if each.signature.kind == "nan" and each.worker in stays_nan:
+            continue
+        if step := _later_step(scene, each):
+            yield each, _went_on(case, each, "The worker's steps go on after it", step)
+
+
+def _later_step(scene: Scene, trouble: Trouble) -> Evidence | None:
+    incident, output = trouble.incident, trouble.incident.output
+    if incident.worker is None and incident.has("from-launcher"):
+        return None
+    own = scene.progress.get(output) or scene.progress_in(output.log, worker_of(output) or incident.worker)
+    later = [each for each in own if _has_step_after(each, incident)]
+    elsewhere = scene.steps_of(incident.worker)
+    if elsewhere and elsewhere.log is not output.log and _is_timed_after(elsewhere.outline[-1:], incident):
+        later.append(elsewhere)
+    return later[0].evidence(later[0].outline[-1], "a later step") if later else None
+
+
+def _has_step_after(progress: Progress, incident: Incident) -> bool:
+    if incident.kind == "nan":
+        return progress.phase == "training" and progress.last_order > incident.event.order
+    # A lone line may be another process's under the same label.
+    return len(progress.outline) > 1 and progress.outline["order"][-1] > incident.event.order
+
+
+def _is_timed_after(rows: Rows, incident: Incident) -> bool:
+    times = rows["time"]
+    return incident.instant is not None and bool((has_own_time(times) & (times["ns"] > incident.instant)).all())
+
+
+def _went_on(case: Case, trouble: Trouble, what: str, evidence: Evidence) -> Sign:
+    event = trouble.event
+    is_long_ago = event.order < trouble.incident.output.excerpt.whole_from and event.origin != "top"
+    is_passing_remark = _is_slight(trouble) and not event.is_traceback
+    if is_long_ago or is_passing_remark or not case.ends.may_have_died_of(trouble.incident):
+        return _survived(f"{what}.", evidence)
+    reason = f"{what}, but it then exited with an error, and launchers reorder stdout and stderr."
+    if event.origin == "inner":
+        return Sign(_LAST_RESORT - trouble.weight, reason, [evidence], "low")
+    return Sign(0, reason, [evidence], "high" if event.origin == "top" else "medium")
+
+
+def output_goes_on(case: Case) -> Found:
+    """A job that is told to stop still saves and says goodbye, so that is no sign after a signal."""
+    errors = _survivable(case)
+    last = {each.incident.output: each for each in errors}
+    nans = sum(each.signature.kind == "nan" for each in errors)
+    has_ended_badly = bool(case.ends.exits) or any(each.has("final") or each.has("whole-job") for each in case.errors)
+    for each in errors:
+        # The signs before this one may have weighed what followed it already.
+        if each.signature.kind in ("preemption", "killed") or len(each.signs) > 1:
+            continue
+        if each.signature.kind == "nan" and nans > 1:
+            continue
+        exit = case.ends.exit_after(each.incident)
+        lines = case.scene.output_after(each.incident, until=exit if each.incident.guessed else None)
+        if not _is_convincing(each, lines):
+            continue
+        evidence = each.incident.output.log.evidence(lines[-1].order, lines[-1].text)
+        trouble_follows = has_ended_badly or last[each.incident.output] is not each or len(last) > 1
+        if each.event.origin == "top":
+            reason = "Other output follows it, so the log may hold more than this process."
+            yield each, Sign(-9 if trouble_follows else 0, reason, [evidence], "medium")
+        elif _is_slight(each) or not trouble_follows:
+            yield each, _went_on(case, each, "Ordinary output follows it", evidence)
+        else:
+            yield each, Sign(-15, "Ordinary output follows it, so it may have been survived.", [evidence], "medium")
+
+
+def _is_slight(trouble: Trouble) -> bool:
+    """Whether it is the kind of error that programs catch or ignore all the time."""
+    if trouble.event.is_traceback:
+        return trouble.event.origin == "inner"
+    return trouble.signature.kind == "exception" or trouble.weight < GENERAL or trouble.has("harmless-alone")
+
+
+def _is_convincing(trouble: Trouble, lines: list[Said]) -> bool:
+    if trouble.event.origin == "top":
+        return len(lines) >= _MUCH_OUTPUT
+    if trouble.event.origin == "entry":
+        return len(lines) >= _MUCH_OUTPUT or (len(lines) >= _SOME_OUTPUT and tells_of_success(lines[-1]))
+    return len(lines) >= _SOME_OUTPUT or (_is_slight(trouble) and any(map(tells_of_success, lines)))
+
+
+def keeps_recurring(case: Case) -> Found:
+    """A process dies only once."""
+    caught = [each for each in case.errors if each.event.origin == "inner"]
+    counts: Counter[object] = Counter()
+    for each in caught:
+        counts[each.incident.output, each.event.stack] += 1 + each.event.unkept
+    has_other = len(caught) < len(case.errors)
+    for each in caught:
+        count = counts[each.incident.output, each.event.stack]
+        if count >= _MANY_TIMES and (has_other or not case.ends.may_have_died_of(each.incident)):
+            yield each, _survived(f"The same place raised an exception {count:,} times.")
+
+
+def end_does_not_fit(case: Case) -> Found:
+    """Python exits with status 1 after an exception. One that got to the top can still hang or crash on its way out."""
+    next_end: dict[object, Incident] = {}
+    for each in reversed(case.errors):
+        process = each.incident.output
+        if each.signature.role == "fallout" or each.has("final") or each.is_signal or each.event.origin == "top":
+            next_end[process] = each.incident
+        if each.signature.kind != "exception" or each.event.origin == "top" or each.has("final"):
+            continue
+        exit = case.ends.exit_after(each.incident)
+        end = exit if exit and is_plain(exit) else next_end.get(process, exit)
+        if end and _is_violent(end) and (each.incident.is_labelled or each.event.origin != "entry"):
+            yield each, _survived("The process then ended by a signal, as none does of an exception.", end.quote())
+
+
+def _is_violent(end: Incident) -> bool:
+    if end.role == "exit":
+        return not is_plain(end) and meaning_of(end).kind in ("crash", "killed")
+    return end.role != "fallout" and not end.event.is_traceback and end.kind in ("crash", "killed")
+
+
+def harmless_alone(case: Case) -> Found:
+    """Healthy jobs log errors, and warn of peers that are slow to answer."""
+
+    def is_harmless(trouble: Trouble) -> bool:
+        if trouble.event.is_traceback:
+            return False
+        if trouble.signature.role == "fallout":
+            return trouble.event.level in ("info", "warning") and not trouble.has("from-launcher")
+        return trouble.has("any-error-line") or trouble.has("harmless-alone")
+
+    if all(map(is_harmless, case.standing)):
+        for each in case.standing:
+            yield each, _survived("Nothing else in the log tells of a failure.")

@@ -1,0 +1,70 @@
+"""Puts a failure's moments in the order of their times."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from xlalens.analysis.postmortem.case import Case
+from xlalens.analysis.postmortem.evidence import ended_by
+from xlalens.analysis.postmortem.groups import ErrorGroup, grouped
+from xlalens.analysis.postmortem.verdict import Cause
+from xlalens.model.common import Evidence
+from xlalens.model.time import Time, as_logged, time_at
+
+
+@dataclass(frozen=True)
+class Moment:
+    time: str | None
+    what: str
+    workers: list[str]
+    evidence: Evidence
+    #: For a line with no time of its own, the last time that the log gave before it.
+    after: str | None = None
+    when: Time | None = field(default=None, repr=False)
+
+
+def timeline(case: Case, cause: Cause, fallout: Sequence[ErrorGroup]) -> list[Moment]:
+    moments = [*_last_step(case, cause), *_cause(case, cause)]
+    exits = grouped((each for each in case.troubles if each.is_exit and each.fate != "fallout"), lambda each: None)
+    moments += (_moment(each.when, each.message, each.workers, each.evidence[0]) for each in (*fallout, *exits))
+    moments = list({moment.evidence: moment for moment in reversed(moments)}.values())
+    # Without a clock, nothing orders the lines of different files but that fallout follows its cause.
+    first_file = cause.evidence[0].file
+    moments.sort(key=lambda each: (each.evidence.file != first_file, each.evidence.file, each.evidence.line))
+    moments = list(_with_borrowed_times(moments))
+    if all(each.when for each in moments):
+        moments.sort(key=lambda each: each.when.ns if each.when else 0)
+    return moments
+
+
+def _moment(when: Time | None, what: str, workers: list[str], evidence: Evidence) -> Moment:
+    return Moment(as_logged(when), what, workers, evidence, when=when)
+
+
+def _last_step(case: Case, cause: Cause) -> Iterator[Moment]:
+    worker = cause.workers[0] if cause.workers and case.scene.workers else None
+    steps = case.scene.steps_of(worker)
+    if steps and cause.is_shown and (when := time_at(steps.outline["time"], -1)):
+        row = steps.outline[-1]
+        yield _moment(when, f"the last step ({row['step']:,})", cause.workers[:1], steps.evidence(row, "the last"))
+
+
+def _cause(case: Case, cause: Cause) -> Iterator[Moment]:
+    if cause.is_shown:
+        yield _moment(cause.when, f"the cause ({cause.kind})", cause.workers, cause.evidence[0])
+    elif cause.workers and (outputs := ended_by(case.scene, cause.workers[0])) and (ending := outputs[0].ending):
+        yield _moment(ending.time, "the suspect's last line", cause.workers[:1], cause.evidence[0])
+
+
+def _with_borrowed_times(moments: list[Moment]) -> Iterator[Moment]:
+    """A line with no time of its own came no earlier than those above it in its file."""
+    latest: dict[str, Time] = {}
+    for moment in moments:
+        file = moment.evidence.file
+        known = [time for time in (moment.when, latest.get(file)) if time]
+        if moment.time is None and known:
+            moment = replace(moment, when=max(known), after=max(known).written)
+        if moment.when:
+            latest[file] = moment.when
+        yield moment

@@ -1,0 +1,103 @@
+"""What is kept of one stream's errors: a pipe can't be read twice, and a log can repeat endlessly."""
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Event, Said, gist
+from xlalens.parsing.passages import Passage
+
+#: Of each kind of error, the first and the last so many are kept.
+_KEPT = 16
+#: Beyond this many kinds, the one that was last seen longest ago is dropped.
+MOST_KINDS = 1024
+_NO_END = 1 << 62
+
+#: An event, and the lines before it.
+_Kept = tuple[Event, list[Passage]]
+
+
+@dataclass
+class _Kind:
+    first: list[_Kept] = field(default_factory=list)
+    last: deque[_Kept] = field(default_factory=lambda: deque(maxlen=_KEPT))
+    unkept: int = 0
+
+    def add(self, kept: _Kept) -> None:
+        if len(self.first) < _KEPT:
+            self.first.append(kept)
+            return
+        self.unkept += len(self.last) == _KEPT
+        self.last.append(kept)
+
+    def all(self) -> list[_Kept]:
+        later = list(self.last)
+        if self.unkept:
+            later[0] = replace(later[0][0], unkept=self.unkept), later[0][1]
+        return self.first + later
+
+
+class EventStore:
+    def __init__(self) -> None:
+        self._story: list[_Kept] = []
+        #: Errors that may have ended a process are capped apart, so that no number of others can push them out.
+        self._fatal: dict[object, _Kind] = {}
+        self._others: dict[object, _Kind] = {}
+        #: The latest passages. Each comes before the events that lie in it.
+        self._recent: deque[Passage] = deque()
+
+    def add(self, record: Event | Passage) -> None:
+        if isinstance(record, Passage):
+            while sum(len(each.lines) for each in list(self._recent)[1:]) > TAIL_LINES:
+                self._recent.popleft()
+            self._recent.append(record)
+            return
+        kept = record, self._before(record.first_order, LINES_BEFORE)
+        if record.signature.role in ("exit", "roster", "attempt", "end"):
+            self._story.append(kept)
+            return
+        kinds = self._fatal if _may_be_fatal(record) else self._others
+        key = _kind_of(record)
+        kinds[key] = kinds.pop(key) if key in kinds else _Kind()
+        kinds[key].add(kept)
+        if len(kinds) > MOST_KINDS:
+            del kinds[next(iter(kinds))]
+
+    def _before(self, order: int, count: int) -> list[Passage]:
+        found: list[Passage] = []
+        for passage in reversed(self._recent):
+            if count and passage.order < order:
+                found.append(passage.before(order, count))
+                count -= len(found[-1].lines)
+        return found[::-1]
+
+    @cached_property
+    def _kept(self) -> list[_Kept]:
+        kinds = (*self._fatal.values(), *self._others.values())
+        return sorted([*self._story, *(each for kind in kinds for each in kind.all())], key=lambda kept: kept[0].order)
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """In order, once all are added."""
+        return [event for event, _ in self._kept]
+
+    @property
+    def whole_from(self) -> int:
+        """The order from which on every line is kept."""
+        tail = self._before(_NO_END, TAIL_LINES)
+        return tail[0].order if sum(len(each.lines) for each in tail) == TAIL_LINES else 0
+
+    def lines(self) -> list[Said]:
+        passages = [*(each for _, before in self._kept for each in before), *self._before(_NO_END, TAIL_LINES)]
+        by_order = {line.order: line for passage in passages for line in passage.said()}
+        return [by_order[order] for order in sorted(by_order)]
+
+
+def _may_be_fatal(event: Event) -> bool:
+    return event.origin in ("top", "entry") or "final" in event.signature.traits
+
+
+def _kind_of(event: Event) -> object:
+    """An exception that is raised at one place is one kind, whatever file or key its message names."""
+    text = event.text.partition(":")[0] if event.is_traceback and event.stack else event.text
+    return event.signature.pattern, event.worker, gist(text), event.stack if event.is_traceback else ()

@@ -1,0 +1,62 @@
+"""The lines that are kept as they are, for a postmortem to quote: a stream's last, and those before each event."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xlalens.framing.cells import only_lines
+from xlalens.framing.clock import time_of
+from xlalens.framing.loggers import level_of, split_prefix
+from xlalens.framing.stream import Stream
+from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Said
+
+_WIDEST = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    lines: Stream
+    #: The orders of the lines that the catalogue calls noise.
+    noise: frozenset[int] = frozenset()
+
+    @property
+    def order(self) -> int:
+        return int(self.lines.orders[0])
+
+    @property
+    def anchors(self) -> tuple[int, ...]:
+        return ()
+
+    def shifted(self, lines: int) -> Passage:
+        return Passage(self.lines.shifted(lines), frozenset(order + lines for order in self.noise))
+
+    def before(self, order: int, count: int) -> Passage:
+        """The last so many of its lines before an order."""
+        stop = int(self.lines.orders.searchsorted(order))
+        return Passage(self.lines.lines(max(stop - count, 0), stop), self.noise)
+
+    def said(self) -> list[Said]:
+        found = []
+        for index, order in enumerate(self.lines.orders.tolist()):
+            prefix, text = (part.decode(errors="replace") for part in split_prefix(self.lines.line(index, _WIDEST)))
+            if text.strip() and order not in self.noise:
+                found.append(Said(order, time_of(self.lines, index), level_of(prefix, text), text.rstrip()))
+        return found
+
+
+def passage_of(stream: Stream, settled: range, starts: Sequence[int], noise: Sequence[int]) -> Passage:
+    """Of the settled lines, the last ones and those before each of these starts. All are indexes."""
+    tail = max(settled.stop - TAIL_LINES, settled.start)
+    if starts and starts[0] - LINES_BEFORE < tail:
+        before = (np.array(starts)[:, None] - np.arange(1, LINES_BEFORE + 1)).ravel()
+        lines = only_lines(stream, np.union1d(before[before >= settled.start], np.arange(tail, settled.stop)))
+    else:
+        lines = stream.lines(tail, settled.stop)
+    if len(lines.text) > _WIDEST * len(lines):
+        text = b"".join(lines.line(index, _WIDEST) + b"\n" for index in range(len(lines)))
+        lines = Stream(text, lines.orders, lines.times)
+    orders = np.intersect1d(stream.orders[noise], lines.orders).tolist() if noise else []
+    return Passage(lines, frozenset(orders))
