@@ -35,7 +35,7 @@ def test_the_command_that_a_postmortem_prints_shows_the_cause(tmp_path, chance, 
     ((name, content),) = simulate(chance, launcher, "exception", 4).files.items()
     (tmp_path / name).write_text(content)
     shown = cli(*shlex.split(cli_json("postmortem", name, cwd=tmp_path)["next_command"])[1:], cwd=tmp_path).stdout
-    assert shown.endswith("  KeyError: 'labels'\n") and "pod/" not in shown
+    assert "    step(batch)\n" in shown and "completed step" in shown and "pod/" not in shown
 
 
 SECRET = "s3cr3tV4lue" * 3

@@ -59,6 +59,8 @@ CASES = [
     ("steps_go_on", text(*STEPS[:3], *KEY_ERROR, *STEPS[3:]), HEALTHY),
     ("output_goes_on", text(*traceback("ValueError: 9", "try_size"), "size 8: ok", "size 7: ok", "size 6: ok"), HEALTHY),
     ("output_goes_on", text(OOM, "size 8: ok", "size 7: ok", "size 6: ok"), HEALTHY),
+    ("helper_crashed", text(SEGV, *(f"completed step: {step}, seconds: 1.0" for step in range(99))), HEALTHY),
+    ("helper_crashed", text(SEGV, *STEPS), ("crash", [], "medium")),
     ("keeps_recurring", text(*traceback("OSError: cut short", "decode") * 12), HEALTHY),
     ("end_does_not_fit", pod(traceback("KeyError: 3", "main"), STEPS, launcher=[exited(0, "Aborted")]), ("crash", ["0"], "high")),
     ("harmless_alone", text(*STEPS, glog("E", "the ring is out of joint")), HEALTHY),
@@ -76,6 +78,8 @@ CASES = [
     ("end_fits", pod(traceback("OSError: x"), KEY_ERROR, launcher=[exited(1)]), ("exception", ["1"], "low")),
     ("launchers_own", text(*traceback("CalledProcessError: 1")) + pod(KEY_ERROR, ["up"] * 9), ("exception", ["0"], "high")),
     ("messenger", pod(["Potential cause: Bad TPU. Potential culprit workers: job/3:2"], STEPS, STEPS), ("hardware", ["2"], "medium")),
+    ("only_logger", pod([*STEPS, "completed step: 5, seconds: 1.0, loss: nan"], ["up"]), ("nan", [], "high")),
+    ("all_alike", text(*KEY_ERROR, *KEY_ERROR[-1:] * 3, exited("0-3")), ("exception", ["0", "1", "2", "3"], "medium")),
     ("accused", pod(barrier(2), barrier(2), barrier(2), barrier(2)), ("hang", ["2"], "low")),
     ("accused", pod(barrier(2), traceback("OSError: x"), KEY_ERROR, barrier(2)), ("exception", ["2"], "medium")),
     ("silent", pod(CLOSED, CLOSED, ["up"]), ("lost", ["2"], "low")),
@@ -121,6 +125,29 @@ def test_lines_without_a_time_may_have_filled_a_silence():
 def test_the_rest_of_a_message_and_a_trackers_goodbye_are_no_ordinary_output():
     after = ["Please check that your batch has labels.", "wandb: Synced 4 files", "real 0m3.1s", "Job 5 ended"]
     assert verdict(text(*traceback("KeyError: 3", "step"), *after))[0] == "exception"
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind"),
+    [
+        ([f"size 9: {OOM}", f"size 8: {OOM}", "size 7: ok", "size 6: ok", "size 5: ok"], None),
+        (["trial 1 loss: nan", "trial 2 loss: nan", "trial 3 score 2", "trial 4 score 3", "trial 5 score 1"], None),
+        (
+            ["/lib/xla_bridge.py:9: UserWarning: TPU backend initialization is taking more than 60.0 seconds.", SEGV],
+            "crash",
+        ),
+        ([*STEPS, "trial loss: nan", "trial 3 score 2", "trial 4 score 3", "trial 5 score 1"], None),
+        ([*CLOSED, "Traceback (most recent call last):"], "lost"),
+        (
+            traceback("XlaRuntimeError: Core halted unexpectedly\nA peer shows up with a different launch id"),
+            "diverged",
+        ),
+        ([*traceback("RayTaskError(KeyError): ray::fit() (pid=4, ip=10.0.0.3)"), "KeyError: 3"], "exception"),
+        ([*traceback("RuntimeError: ray::fit() (pid=4, ip=10.0.0.3)"), "ray.exceptions.OwnerDiedError: gone"], "lost"),
+    ],
+)
+def test_a_message_is_read_with_its_neighbours(lines, kind):
+    assert (verdict(text(*lines)) or [None])[0] == kind
 
 
 def test_the_signs_add_up_and_are_in_the_json():

@@ -31,7 +31,7 @@ def letters(number):
         (text(*STEPS * 9, "ring: can't turn", *traceback("RuntimeError: see above")), "ring: can't turn"),
         (text(*traceback("ValueError: these differ:\nkernel (3, 4)")), "kernel (3, 4)"),
         (pod([*STEPS, "turning the ring"], STEPS, launcher=[exited(0)]), "turning the ring"),
-        (text("mv: cannot move 'a'", "EXIT_CODE=1", "XPK Start: Sun Mar  9 14:00:00 UTC 2025", "mv: cannot move 'b'", "EXIT_CODE=1"), "mv: cannot move 'b'"),
+        (text("stage: cannot move 'a'", "EXIT_CODE=1", "XPK Start: Sun Mar  9 14:00:00 UTC 2025", "stage: cannot move 'b'", "EXIT_CODE=1"), "stage: cannot move 'b'"),
     ],
 )  # fmt: skip
 def test_the_telling_line_is_quoted_wherever_the_chunks_are_cut(log, line, chunk_size):
@@ -39,8 +39,8 @@ def test_the_telling_line_is_quoted_wherever_the_chunks_are_cut(log, line, chunk
 
 
 def test_an_exit_is_headlined_by_the_line_before_it():
-    cause = postmortem(text(glog("E", "failed call to cuInit"), "mv: cannot move 'a'", exited("0,2-3"))).cause
-    assert cause.message == "Each of the 3 workers exited with status 1: mv: cannot move 'a'"
+    cause = postmortem(text(glog("E", "failed call to cuInit"), "stage: cannot move 'a'", exited("0,2-3"))).cause
+    assert cause.message == "Each of the 3 workers exited with status 1: stage: cannot move 'a'"
     assert not any("cuInit" in each.text for each in cause.evidence)
 
 

@@ -84,6 +84,7 @@ _LEVELS: tuple[tuple[Level, re.Pattern[str]], ...] = (
     ("info", re.compile(r"(?<!\w)I\d{3,8} |: I |INFO|DEBUG")),
 )
 _OWN_LEVEL = re.compile(rf"(?:\S+ +){{0,4}}?[\[|]?({_LEVEL})\b")
+_PYTHON_WARNING = re.compile(r"\S+:\d+: \w*Warning: ")
 
 
 def level_in(prefix: str) -> Level | None:
@@ -95,4 +96,6 @@ def level_of(prefix: str, text: str) -> Level | None:
     if level := level_in(prefix):
         return level
     found = _OWN_LEVEL.match(text, 0, 200)
-    return level_in(found[1]) if found else None
+    if found:
+        return level_in(found[1])
+    return "warning" if _PYTHON_WARNING.match(text, 0, 400) else None

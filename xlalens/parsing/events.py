@@ -285,7 +285,7 @@ class _Scan:
         line, signature = message[0], self._with_trait("any-exception")
         event = self._single(line, signature)
         if telling:
-            line, (signature, found) = telling[0]
+            line, (signature, found) = min(telling, key=lambda each: each[1][0].broad)
             event = self._with_groups(self._single(line, signature), found)
         stack = frames_in([line.text for line in frames])
         context = [message[0]] if line is not message[0] else []

@@ -115,6 +115,10 @@ class Scene:
         """A worker's training steps, from its stream that got furthest."""
         return max(filter(None, map(self.steps_in, self._by_worker[worker])), key=_reach, default=None)
 
+    def is_among_steps(self, incident: Incident) -> bool:
+        steps = self.steps_in(incident.output)
+        return steps is not None and incident.event.order <= steps.last_order
+
     def last_step(self, worker: str | None) -> int | None:
         steps = self.steps_of(worker)
         return int(steps.outline["step"][-1]) if steps else self.summed_steps.get(worker)

@@ -29,11 +29,12 @@ _FURNITURE = re.compile(
 #: The rest of a long message speaks to the reader. A job's own output seldom does.
 _PROSE = re.compile(r"(?i)https?://|\b(?:please|you|your|try|consider|this|see|should|may|because)\b|(?:\w+ ){8}\w+\.$")
 _SUCCESS = re.compile(r"(?i)\b(?:done|saved|written|wrote|completed?|succe\w+|finished|passed|recovered)\b")
+_SOURCE_PLACE = re.compile(r"\S+\.\w+:\d+$")
 _WORD = re.compile(r"[^\W\d]{2}")
 
 
 def is_alarming(line: Said) -> bool:
-    if is_furniture(line):
+    if is_furniture(line) or (line.level == "info" and _PROSE.search(line.text)):
         return False
     return line.level in ("error", "fatal") or _sounds_alarming(line.text)
 
@@ -48,11 +49,11 @@ def is_furniture(line: Said) -> bool:
 
 def is_ordinary(line: Said) -> bool:
     """Whether a job that is at work might print it, and one that is dying wouldn't."""
-    if line.level not in (None, "info") or is_furniture(line) or line.text.startswith(" "):
+    if line.level not in (None, "info") or is_furniture(line) or line.text.startswith((" ", "===")):
         return False
     if _sounds_alarming(line.text) or _WINDING_DOWN.search(line.text):
         return False
-    return line.level == "info" or not _PROSE.search(line.text)
+    return line.level == "info" or not (_PROSE.search(line.text) or _SOURCE_PLACE.match(line.text))
 
 
 def tells_of_success(line: Said) -> bool:

@@ -18,6 +18,7 @@ SIGNS: tuple[Callable[[Case], Found], ...] = (
     survival.taken_back,
     survival.finished,
     survival.steps_go_on,
+    survival.helper_crashed,
     survival.output_goes_on,
     survival.keeps_recurring,
     survival.end_does_not_fit,
@@ -36,6 +37,7 @@ SIGNS: tuple[Callable[[Case], Found], ...] = (
     strength.launchers_own,
     # Which worker is at fault?
     culprit.messenger,
+    culprit.only_logger,
     culprit.accused,
     culprit.silent,
     culprit.behind,
@@ -43,6 +45,7 @@ SIGNS: tuple[Callable[[Case], Found], ...] = (
     culprit.first_to_exit,
     culprit.rarest,
     culprit.earliest,
+    culprit.all_alike,
     # How sure is that?
     doubts.unlabelled,
     doubts.rival,

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 
 from xlalens.analysis.postmortem.case import Case, Found, Sign, Trouble
+from xlalens.analysis.postmortem.ends import is_plain
 from xlalens.analysis.postmortem.incidents import position
+from xlalens.analysis.postmortem.signs.strength import GENERAL
 from xlalens.model.common import Evidence, worker_ids
 
 _NEVER = 1 << 62
@@ -33,6 +35,29 @@ def messenger(case: Case) -> Found:
         else:
             reason = "The message doesn't name the worker at fault."
             yield each, Sign(0, reason, limit="low", blames=None if is_lone else [])
+
+
+def only_logger(case: Case) -> Found:
+    """The loss is the whole pod's, and often one worker logs it."""
+    nans = [each for each in case.errors if each.signature.kind == "nan" and each.worker]
+    loggers = {worker for worker in case.scene.workers if case.scene.steps_of(worker)} if nans else set()
+    for each in nans:
+        if loggers == {each.worker}:
+            yield each, Sign(0, "No other worker logs its loss, so the fault need not be this one's.", blames=[])
+
+
+def all_alike(case: Case) -> Found:
+    """Processes that fail at one moment print over each other, so their tracebacks can't be told apart."""
+    group = case.leading_errors()
+    if not group or not group[0].incident.guessed or _waited(case):
+        return
+    told = [
+        each for each in case.troubles if each.incident.guessed and each.fate != "survived" and each.weight >= GENERAL
+    ]
+    exited = worker_ids(each.worker for each in case.ends.exits if is_plain(each))
+    if len(told) > max(len(exited) // 2, 1) and all(each.identity == group[0].identity for each in told):
+        reason = "The log holds no other error, and these workers all exited as after one."
+        yield group[0], Sign(0, reason, blames=exited or None)
 
 
 def _against(case: Case, workers: Collection[str], sign: Sign, errors_too: bool = False) -> Found:
@@ -101,7 +126,7 @@ def first_to_exit(case: Case) -> Found:
 
 
 def _waited(case: Case) -> list[Trouble]:
-    return [each for each in case.fallout if not each.is_exit]
+    return [each for each in case.fallout if not each.has("from-launcher")]
 
 
 def rarest(case: Case) -> Found:

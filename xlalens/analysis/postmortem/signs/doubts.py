@@ -51,16 +51,22 @@ def others_silent(case: Case) -> Found:
 def unconfirmed(case: Case) -> Found:
     """Whether anything but the message itself shows that the process ended."""
     group = case.leading_errors()
-    if not group or case.fallout or case.ends.exits or case.with_fate("explained"):
+    if not group or case.ends.exits:
         return
     first = group[0]
-    if first.event.origin == "top" or first.has("final") or first.has("whole-job") or first.signature.kind == "nan":
+    steps = case.scene.steps_of(first.worker)
+    if first.event.origin == "top" or first.has("final") or first.has("whole-job"):
+        return
+    if first.signature.kind == "nan" and case.scene.is_among_steps(first.incident):
+        return
+    # Any handler can print an exception's line, and fallout after it may be the rest of its message.
+    is_lone_line = first.has("any-exception") and not first.event.is_traceback
+    if (case.fallout or case.with_fate("explained")) and not is_lone_line:
         return
     if first.event.is_traceback:
         reason = "Something caught this exception and printed it, and no exit is reported."
     else:
         reason = "The message has no traceback, and no exit is reported."
-    steps = case.scene.steps_of(first.worker)
     ending = first.incident.output.ending
     # Python prints an exception that ends the process as the last thing on stderr.
     is_last = first.event.is_traceback and ending is not None and ending.order == first.event.last_order

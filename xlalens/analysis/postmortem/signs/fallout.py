@@ -68,12 +68,18 @@ def dying_words(case: Case) -> Found:
             blows[process] = each
     victims = {each.worker for each in case.fallout if not each.has("from-launcher")}
     for each in case.errors:
-        if each.has("any-error-line") and (each.worker in victims or (victims and not each.worker)):
+        if (each.has("any-error-line") or each.has("any-cut-traceback")) and (
+            each.worker in victims or (victims and not each.worker)
+        ):
             yield each, Sign(0, "The process logged this along with its fallout.", fate="explained")
 
 
 def _is_blow(trouble: Trouble) -> bool:
-    from_outside = trouble.fate == "fallout" or trouble.signature.kind in ("preemption", "killed")
+    is_mere_warning = trouble.event.level in ("info", "warning") and not trouble.event.is_traceback
+    from_outside = (trouble.fate == "fallout" and not is_mere_warning) or trouble.signature.kind in (
+        "preemption",
+        "killed",
+    )
     return from_outside or trouble.event.origin == "top" or trouble.has("final")
 
 

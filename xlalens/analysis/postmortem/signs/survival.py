@@ -82,6 +82,18 @@ def steps_go_on(case: Case) -> Found:
             yield each, _went_on(case, each, "The worker's steps go on after it", step)
 
 
+def helper_crashed(case: Case) -> Found:
+    """No process outlives a crash, but the job's children, such as TensorBoard, write to the same stream."""
+    for each in case.errors:
+        if not each.has("final") or each.signature.kind != "crash" or case.ends.may_have_died_of(each.incident):
+            continue
+        step = _later_step(case.scene, each)
+        if step and each.event.order < each.incident.output.excerpt.whole_from:
+            yield each, _survived("The steps go on long after it, so it was another process that crashed.", step)
+        elif step:
+            yield each, Sign(0, "Steps follow it, so it may be another process that crashed.", [step], "medium")
+
+
 def _later_step(scene: Scene, trouble: Trouble) -> Evidence | None:
     incident, output = trouble.incident, trouble.incident.output
     if incident.worker is None and incident.has("from-launcher"):
@@ -119,23 +131,10 @@ def _went_on(case: Case, trouble: Trouble, what: str, evidence: Evidence) -> Sig
 
 
 def output_goes_on(case: Case) -> Found:
-    """A job that is told to stop still saves and says goodbye, so that is no sign after a signal."""
-    errors = _survivable(case)
-    last = {each.incident.output: each for each in errors}
-    nans = sum(each.signature.kind == "nan" for each in errors)
-    has_ended_badly = bool(case.ends.exits) or any(each.has("final") or each.has("whole-job") for each in case.errors)
-    for each in errors:
-        # The signs before this one may have weighed what followed it already.
-        if each.signature.kind in ("preemption", "killed") or len(each.signs) > 1:
-            continue
-        if each.signature.kind == "nan" and nans > 1:
-            continue
-        exit = case.ends.exit_after(each.incident)
-        lines = case.scene.output_after(each.incident, until=exit if each.incident.guessed else None)
-        if not _is_convincing(each, lines):
-            continue
+    followed = {each: lines for each in _survivable(case) if (lines := _convincing_output(case, each))}
+    trouble_follows = any(each not in followed and not _is_harmless(each) for each in case.standing)
+    for each, lines in followed.items():
         evidence = each.incident.output.log.evidence(lines[-1].order, lines[-1].text)
-        trouble_follows = has_ended_badly or last[each.incident.output] is not each or len(last) > 1
         if each.event.origin == "top":
             reason = "Other output follows it, so the log may hold more than this process."
             yield each, Sign(-9 if trouble_follows else 0, reason, [evidence], "medium")
@@ -152,12 +151,22 @@ def _is_slight(trouble: Trouble) -> bool:
     return trouble.signature.kind == "exception" or trouble.weight < GENERAL or trouble.has("harmless-alone")
 
 
-def _is_convincing(trouble: Trouble, lines: list[Said]) -> bool:
-    if trouble.event.origin == "top":
-        return len(lines) >= _MUCH_OUTPUT
-    if trouble.event.origin == "entry":
-        return len(lines) >= _MUCH_OUTPUT or (len(lines) >= _SOME_OUTPUT and tells_of_success(lines[-1]))
-    return len(lines) >= _SOME_OUTPUT or (_is_slight(trouble) and any(map(tells_of_success, lines)))
+def _convincing_output(case: Case, trouble: Trouble) -> list[Said]:
+    """The ordinary lines after an error, if there are enough of them to mean something."""
+    kind, origin, incident = trouble.signature.kind, trouble.event.origin, trouble.incident
+    # A job that is told to stop still saves and says goodbye, and one whose loss is NaN runs to its end.
+    if kind in ("preemption", "killed") or (kind == "nan" and case.scene.is_among_steps(incident)):
+        return []
+    if any(sign.name in ("finished", "steps-go-on") for sign in trouble.signs):
+        return []
+    lines = case.scene.output_after(incident, until=case.ends.exit_after(incident) if incident.guessed else None)
+    if origin == "top":
+        enough = _MUCH_OUTPUT
+    elif origin == "entry":
+        enough = _SOME_OUTPUT if lines and tells_of_success(lines[-1]) else _MUCH_OUTPUT
+    else:
+        enough = 1 if _is_slight(trouble) and any(map(tells_of_success, lines)) else _SOME_OUTPUT
+    return lines if len(lines) >= enough else []
 
 
 def keeps_recurring(case: Case) -> Found:
@@ -196,14 +205,14 @@ def _is_violent(end: Incident) -> bool:
 
 def harmless_alone(case: Case) -> Found:
     """Healthy jobs log errors, and warn of peers that are slow to answer."""
-
-    def is_harmless(trouble: Trouble) -> bool:
-        if trouble.event.is_traceback:
-            return False
-        if trouble.signature.role == "fallout":
-            return trouble.event.level in ("info", "warning") and not trouble.has("from-launcher")
-        return trouble.has("any-error-line") or trouble.has("harmless-alone")
-
-    if all(map(is_harmless, case.standing)):
+    if all(map(_is_harmless, case.standing)):
         for each in case.standing:
             yield each, _survived("Nothing else in the log tells of a failure.")
+
+
+def _is_harmless(trouble: Trouble) -> bool:
+    if trouble.event.is_traceback:
+        return False
+    if trouble.signature.role == "fallout":
+        return trouble.event.level in ("info", "warning") and not trouble.has("from-launcher")
+    return trouble.has("any-error-line") or trouble.has("harmless-alone")
