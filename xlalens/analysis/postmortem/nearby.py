@@ -3,9 +3,9 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
-from xlalens.model.events import Said, gist
+from xlalens.model.events import TAIL_LINES, Level, Said, gist
 from xlalens.model.run import Output
 
 _ALARM = re.compile(
@@ -14,7 +14,7 @@ _ALARM = re.compile(
     r"|mismatch|unexpected|corrupt|killed|died|crash|what\(\)|missing|unknown|unrecogni[sz]ed|must be"
 )
 #: The same words in a count of none, or as the name of a figure.
-_ALL_CLEAR = re.compile(r"(?i)\b(?:no|0|without) (?:errors?|failures?|failed)|\w*(?:errors?|timeout)\w*['\"]?[=:] ?\d")
+_ALL_CLEAR = re.compile(r"(?i)\b(?:no|0|without) (?:errors?|failures?|failed)|(?:errors?|timeout)\w*['\"]?[=:] ?\d")
 #: What a process, its experiment tracker, its launcher or a batch script prints on the way down.
 _WINDING_DOWN = re.compile(
     r"(?i)warn|terminat|shut|clean|exit|kill|signal|closing|destroy|leaked|wandb|comet|neptune|nbconvert|srun|slurm"
@@ -30,6 +30,7 @@ _FURNITURE = re.compile(
 _PROSE = re.compile(r"(?i)https?://|\b(?:please|you|your|try|consider|this|see|should|may|because)\b|(?:\w+ ){8}\w+\.$")
 _SUCCESS = re.compile(r"(?i)\b(?:done|saved|written|wrote|completed?|succe\w+|finished|passed|recovered)\b")
 _SOURCE_PLACE = re.compile(r"\S+\.\w+:\d+$")
+_SAME_DIGIT = str.maketrans("23456789", "11111111")
 _WORD = re.compile(r"[^\W\d]{2}")
 
 
@@ -44,16 +45,25 @@ def _sounds_alarming(text: str) -> bool:
 
 
 def is_furniture(line: Said) -> bool:
-    return bool(_FURNITURE.match(line.text)) or not _WORD.search(line.text)
+    return _is_furniture(line.text)
+
+
+def _is_furniture(text: str) -> bool:
+    return bool(_FURNITURE.match(text)) or not _WORD.search(text)
 
 
 def is_ordinary(line: Said) -> bool:
     """Whether a job that is at work might print it, and one that is dying wouldn't."""
-    if line.level not in (None, "info") or is_furniture(line) or line.text.startswith((" ", "===")):
+    return _is_ordinary(line.level, line.text.translate(_SAME_DIGIT))
+
+
+@lru_cache(4096)
+def _is_ordinary(level: Level | None, text: str) -> bool:
+    if level not in (None, "info") or _is_furniture(text) or text.startswith((" ", "===")):
         return False
-    if _sounds_alarming(line.text) or _WINDING_DOWN.search(line.text):
+    if _sounds_alarming(text) or _WINDING_DOWN.search(text):
         return False
-    return line.level == "info" or not (_PROSE.search(line.text) or _SOURCE_PLACE.match(line.text))
+    return level == "info" or not (_PROSE.search(text) or _SOURCE_PLACE.match(text))
 
 
 def tells_of_success(line: Said) -> bool:
@@ -84,15 +94,12 @@ class Nearby:
         }
         return [line for line in self._output.excerpt.lines if line.order not in known]
 
-    @cached_property
-    def _ordinary(self) -> list[Said]:
-        return list(filter(is_ordinary, self._unknown))
-
     def between(self, after: int, before: int) -> list[Said]:
         return _between(self._unknown, after, before)
 
     def ordinary_between(self, after: int, before: int) -> list[Said]:
-        return _between(self._ordinary, after, before)
+        """Among the last lines of that stretch."""
+        return list(filter(is_ordinary, self.between(after, before)[-TAIL_LINES:]))
 
     def line_before(self, order: int) -> Said | None:
         """The stream's line just before this one, unless that is part of an event."""
