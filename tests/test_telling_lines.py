@@ -167,3 +167,28 @@ def test_lines_by_text_and_by_level():
     assert numbers("--level", "warning") == [2, 3, 5, 6, 7, 8]
     assert numbers("--level", "error", "--grep", "disk|^Key") == [3, 8]
     assert "--grep is not a regular expression" in cli("lines", "-", "--grep", "(", input=log).stderr
+
+
+def test_a_log_that_ends_in_an_unknown_error_says_so():
+    result = postmortem(text(*STEPS, glog("E", "the ring is out of joint")))
+    assert result.outcome == "no-failure" and "run.log:6: the ring is out of joint" in result.notes[0]
+
+
+def test_a_chain_of_ipython_tracebacks_is_one_uncaught_error():
+    def link(name, message):
+        frame = ["File /lib/hub.py:409, in fetch(url)", "    408 try:", "--> 409     get(url)"]
+        return [f"{name}          Traceback (most recent call last)", *frame * 5, f"{name}: {message}"]
+
+    joint = ["", "The above exception was the direct cause of the following exception:"]
+    result = postmortem(text(*link("HTTPError", "401"), *joint, *link("OSError", "gated"), *["next cell runs"] * 12))
+    assert [each.text for each in result.cause.evidence[:2]] == ["OSError: gated", "HTTPError: 401"]
+
+
+def test_an_indented_paste_keeps_its_reason():
+    lines = ["terminate called after throwing an instance of 'X'", "what():  ring full", "*** SIGABRT received ***"]
+    assert "what():  ring full" in quoted(text(*(f"\t{line}" for line in lines)))
+
+
+def test_an_uncaught_exception_ended_the_run_though_the_loss_was_nan_before():
+    cause = postmortem(text(*STEPS, "completed step: 5, seconds: 1.0, loss: nan", *KEY_ERROR)).cause
+    assert cause.kind == "exception" and any("loss: nan" in each.text for each in cause.evidence)

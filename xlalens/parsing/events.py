@@ -45,7 +45,9 @@ _HLO_LINE = re.compile(r"\s*(?:(?:ROOT )?%?[\w.-]+ = |\}$|HloModule |ENTRY |%[\w
 #: What can go on from a message: indented and blank lines, lists of tasks, rules, and a frame after any prefix.
 _GOES_ON = re.compile(
     rb"(?!  (?:TotalSamples|Value|Accumulator|Percentiles|Rate|ValueRate):)"
-    rb"(?:\s|$|\d+$|/job:|---|===|PC: |Thread |Current thread |.{0,200}  File \")"
+    rb"(?:\s|$|\d+$|/job:|---|===|PC: |Thread |Current thread |.{0,200}  File \""
+    # IPython's frames.
+    rb"|-{1,3}> |File \S+:\d|(?:Cell|Input) In ?\[|\S+ in [\w<>]+(?:\(|$))"
 )
 #: No event reaches across this many lines that don't go on from it, or this many of any kind.
 _QUIET, _LONGEST = 6, 400
@@ -231,7 +233,8 @@ class _Scan:
                 break
             at = start + 1
         if not links:
-            return replace(self._single(first, self._with_trait("any-cut-traceback")), origin="entry"), stop
+            cut = self._single(first, self._with_trait("any-cut-traceback"))
+            return replace(cut, origin="top" if _IPYTHON.match(first.text) else "entry"), stop
         # The first exception says what went wrong, unless the last is more telling.
         told = [
             event
@@ -302,7 +305,7 @@ class _Scan:
 def _unknown_prefix(opening: str) -> re.Pattern[str] | None:
     """What stands before a traceback's first line also stands before its others, though its numbers may change."""
     prefix = opening.partition(_TRACEBACK)[0]
-    if not prefix.strip():
+    if not prefix.strip() or _IPYTHON.match(opening):
         return None
     shape = re.sub(r"(?:\\ )*\d+", r" *\\d+", re.escape(prefix.rstrip()))
     return re.compile(f"{shape} {{0,{len(prefix) - len(prefix.rstrip())}}}")
@@ -340,7 +343,7 @@ def _exception_at(lines: list[_Line], start: int) -> int | None:
         if name.endswith(("Error", "Exception", "Interrupt", "Exit")) and (": " in text or not text[:1].isspace()):
             return at
         # A class may have any name, but so may what another thread printed just then.
-        after_frames = at > start and lines[at - 1].text[:1].isspace() and not text[:1].isspace()
+        after_frames = at > start and lines[at - 1].text.startswith((" ", "\t", "->", "--")) and not text[:1].isspace()
         if after_frames and bool(lines[at].prefix) == bool(lines[at - 1].prefix) and not name.islower():
             return at
     return None

@@ -116,18 +116,24 @@ def postmortem(run: Run, prefix: str | None = None, baseline: Baseline | None = 
         retry=judgement.retry,
         retry_reason=judgement.reason,
         unusual=unusual,
-        notes=[*dropped_lines(run), *_hidden_status(case, cause)],
+        notes=[*dropped_lines(run), *([] if cause else _unexplained(case, ending))],
         case=case,
     )
 
 
-def _hidden_status(case: Case, cause: Cause | None) -> Iterator[str]:
-    uncaught = [each for each in case.with_fate("survived") if each.event.origin == "top"]
-    if uncaught and not cause:
-        line = uncaught[-1].incident.quote()
+def _unexplained(case: Case, ending: str) -> Iterator[str]:
+    """What speaks against a verdict of no failure."""
+    survived = case.with_fate("survived")
+    if uncaught := [each.incident.quote() for each in survived if each.event.origin == "top"]:
         yield (
-            f"The exception at {line.file}:{line.line} reached its program's outermost frame. If that program was "
-            "the job, a pipe or a script hid its exit status."
+            f"The exception at {uncaught[-1].file}:{uncaught[-1].line} reached its program's outermost frame. If that "
+            "program was the job, a pipe or a script hid its exit status."
+        )
+    last = [each.incident.quote() for each in survived if each.signs[-1].name == "harmless-alone"]
+    if last and ending != "completed":
+        yield (
+            f"No ordinary output follows the error at {last[0].file}:{last[0].line}: {last[0].text[:120]}. "
+            "Healthy jobs log errors too, so only the job's exit status would settle it."
         )
 
 
