@@ -40,9 +40,9 @@ def warnings(document):
     return [finding["rule"] for finding in document["findings"] if finding["severity"] == "warning"]
 
 
-def cli(*arguments, **options):
+def cli(*arguments, timeout=120, **options):
     command = [sys.executable, "-m", "xlalens", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=120, **options)
+    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=timeout, **options)
 
 
 def cli_json(*arguments, **options):

@@ -155,3 +155,19 @@ def test_six_steps(xla_metrics, take_step):
 """
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=3)
+
+
+def test_a_compile_budget_names_the_line_and_the_dimension(pytester):
+    pytester.makepyfile(
+        test_ragged=PRELUDE
+        + """
+@pytest.mark.xla_budget(compiles=2)
+def test_ragged():
+    for length in (40, 90, 50, 70):
+        step(length)
+"""
+    )
+    sync = PRELUDE.strip().splitlines().index("    torch_xla.sync()") + 1
+    text = " ".join(pytester.runpytest_subprocess().stdout.str().split())
+    assert f"test_ragged.py:{sync} compiled 4 graphs. Dimension 0 of input f32[?] takes 4 sizes from 40 to 90." in text
+    assert "Dimension 0" not in pytester.runpytest_subprocess("--xla-no-graphs").stdout.str()

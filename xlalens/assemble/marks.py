@@ -26,7 +26,9 @@ def _once(lines: Sequence[MarkLine]) -> list[MarkLine]:
     repeats = {
         later.order
         for earlier, later in pairwise(lines)
-        if later.order == earlier.order + 1 and later.text == earlier.text and (later.step or later.name)
+        if later.order == earlier.order + 1
+        and (later.text, later.name) == (earlier.text, earlier.name)
+        and (later.step or later.name)
     }
     return [line for line in lines if line.order not in repeats]
 

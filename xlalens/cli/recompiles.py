@@ -1,10 +1,16 @@
 """`xlalens recompiles`."""
 
+from typing import Annotated
+
+import typer
+
 from xlalens.cli.options import Paths, Shared, with_shared
 
 
 @with_shared
-def recompiles(shared: Shared, paths: Paths) -> None:
+def recompiles(
+    shared: Shared, paths: Paths, every: Annotated[bool, typer.Option("--all", help="List every place.")] = False
+) -> None:
     """What changed between graphs, where in your code, and how to fix it.
 
     Example: xlalens recompiles graphs.txt.0 train.log
@@ -16,4 +22,4 @@ def recompiles(shared: Shared, paths: Paths) -> None:
 
     loaded = read(paths, shared)
     found = result.recompiles(loaded.run)
-    show(found, layout_recompiles(found), shared, loaded, lambda: recompile_charts(loaded.run, found))
+    show(found, layout_recompiles(found, every), shared, loaded, lambda: recompile_charts(loaded.run, found))

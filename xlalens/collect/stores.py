@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from xlalens.model.arrays import Rows
 from xlalens.model.events import LAST_LINES, Ending
-from xlalens.model.graphs import GraphText, GraphUse, Uses
+from xlalens.model.graphs import Frame, GraphText, GraphUse, Uses
 from xlalens.model.spool import Spool, SpooledRows
 from xlalens.model.steps import LineKind
 from xlalens.model.time import ZONE
@@ -31,15 +31,14 @@ class GraphStore:
         self.texts: dict[str, GraphText] = {}
         #: PT_XLA_DEBUG's compiles, each with its time.
         self.compiles: list[GraphUse] = []
-        self._orders: dict[tuple[str, str, str | None, str | None], array[int]] = {}
+        self._orders: dict[tuple[str, str, tuple[Frame, ...], str | None, int | None], array[int]] = {}
 
     def add(self, record: GraphText | GraphUse) -> None:
         if isinstance(record, GraphText):
             self.texts.setdefault(record.key, record)
             return
-        self._orders.setdefault((record.kind, record.key, record.where, record.trigger), array("q")).append(
-            record.order
-        )
+        identity = record.kind, record.key, record.frames, record.trigger, record.inputs
+        self._orders.setdefault(identity, array("q")).append(record.order)
         if record.kind == "compile":
             self.compiles.append(record)
 

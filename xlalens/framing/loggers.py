@@ -29,7 +29,7 @@ LOGGERS = (
     ),
     Logger(
         "glog",
-        rf"\[?[IWEF]\d{{3,8}} \d\d:\d\d:\d{{2,10}}\.\d{{1,9}} +(?:\d+ )?{_SOURCE}",
+        rf"\[?[IWEFV]\d{{3,8}} \d\d:\d\d:\d{{2,10}}\.\d{{1,9}} +(?:\d+ )?{_SOURCE}",
         "F0000 00:00:1717141650.890307  915 file.cc:311] text",
         "E0309 is an error code] text",
     ),

@@ -23,7 +23,7 @@ _FRAMEWORK = re.compile(
     r"|/torch/(?:_\w+(?:/|\.py)|(?:nn|optim|autograd|utils|distributed|fx|amp)/)"
     r"|/lib/python[\d.]+/(?!site-|dist-)|^<(?:frozen|eval_with_key)"
 )
-_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/(\w*)")
 
 
 class Frame(NamedTuple):
@@ -31,16 +31,30 @@ class Frame(NamedTuple):
     file: str
     line: int
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def package_of(file: str) -> str | None:
+    """The installed package that a file is part of."""
+    found = _INSTALLED.search(file)
+    return found[1] if found else None
+
+
+def users_own(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost frame that is in no library."""
+    return next((each for each in frames if not _FRAMEWORK.search(each.file) and not package_of(each.file)), None)
+
 
 def user_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost frame that is the user's own, or failing that, a library's other than the framework."""
-    own = [frame for frame in frames if not _FRAMEWORK.search(frame.file)]
-    return next((frame for frame in own if not _INSTALLED.search(frame.file)), own[0] if own else None)
+    return users_own(frames) or next((frame for frame in frames if not _FRAMEWORK.search(frame.file)), None)
 
 
 def user_place(frames: Sequence[Frame]) -> str | None:
     chosen = user_frame(frames)
-    return f"{chosen.file}:{chosen.line}" if chosen else None
+    return chosen.place if chosen else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,21 +83,29 @@ class GraphUse:
     kind: Literal["dump", "module", "compile", "execute"]
     key: str
     order: int
-    where: str | None = None
+    #: The innermost first.
+    frames: tuple[Frame, ...] = ()
     #: PT_XLA_DEBUG's words for what set it off.
     trigger: str | None = None
     time: Time | None = None
+    inputs: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Uses:
-    """The sightings of one graph from one place in the user's code."""
+    """The sightings of one graph from one stack."""
 
     kind: str
     key: str
-    where: str | None
+    frames: tuple[Frame, ...]
     trigger: str | None
+    #: The graph's number of inputs, where PT_XLA_DEBUG gives it.
+    inputs: int | None
     orders: Sequence[int]
+
+    @property
+    def where(self) -> str | None:
+        return user_place(self.frames)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from xlalens.model.time import Time
 
 MarkKind = Literal[
     "launch", "exit", "summary", "trace", "lower", "compile", "cache-hit", "cache-miss", "checkpoint", "restore",
-    "evaluation", "dropped-lines",
+    "evaluation", "dropped-lines", "recompile", "graph-break", "alarm", "alarm-end", "resharding", "reason",
 ]  # fmt: skip
 
 
@@ -23,9 +23,9 @@ class Mark:
     text: str
     #: Nanoseconds, up to its line.
     duration: int | None = None
-    #: The step that was saved, restored or evaluated, or for a summary the number of steps.
+    #: The step that was saved, restored or evaluated, for a summary the number of steps, or a recompile's number.
     step: int | None = None
-    #: The function or module that was compiled, or an exit's status.
+    #: The function or module that was compiled, an exit's status, a source line, a tensor's shape or a reason.
     name: str | None = None
     #: Whether a healthy job repeats it on purpose, as vLLM compiles each shape and TPUEstimator restores to evaluate.
     planned: bool = False

@@ -8,8 +8,8 @@ from lark import Lark, LarkError, Token, Transformer
 from xlalens import grammar
 from xlalens.framing.stream import Stream
 from xlalens.model.common import Damage
-from xlalens.model.graphs import GraphUse, user_place
-from xlalens.parsing.graph_dump import read_frame
+from xlalens.model.graphs import GraphUse
+from xlalens.parsing.graph_dump import frames_among
 from xlalens.parsing.scanning import Scanned, blocks_of, lines_with
 
 
@@ -19,10 +19,13 @@ class _Records(Transformer[Token, Any]):
 
     def analysis(self, children: list[Token]) -> GraphUse:
         fields = {token.type: token.value for token in children}
-        frames = [read_frame(token) for token in children if token.type == "FRAME"]
-        compiled = fields["HEADING"].startswith("Compilation")
         return GraphUse(
-            "compile" if compiled else "execute", fields.get("HASH", ""), 0, user_place(frames), fields.get("TRIGGER")
+            kind="compile" if fields["HEADING"].startswith("Compilation") else "execute",
+            key=fields.get("HASH", ""),
+            order=0,
+            frames=frames_among(children),
+            trigger=fields.get("TRIGGER"),
+            inputs=int(fields["INPUTS"].rpartition(" ")[2]) if "INPUTS" in fields else None,
         )
 
 
@@ -51,4 +54,4 @@ def _read(block: Stream) -> list[GraphUse | Damage]:
         use = _parse(b"\n".join(grammar.pattern("debug", "<PREFIX>(.*)").findall(block.text)))
     except LarkError:
         return [Damage(order, "this block of PT_XLA_DEBUG is damaged, and was left out")]
-    return [GraphUse(use.kind, use.key, order, use.where, use.trigger, block.time(0))]
+    return [GraphUse(use.kind, use.key, order, use.frames, use.trigger, block.time(0), use.inputs)]

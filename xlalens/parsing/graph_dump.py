@@ -8,7 +8,7 @@ from lark import Lark, LarkError, Token, Transformer
 
 from xlalens import grammar
 from xlalens.model.common import Damage
-from xlalens.model.graphs import Frame, user_place
+from xlalens.model.graphs import Frame
 from xlalens.model.hlo import PARAMETERS, Computation, Instruction, Metadata, Module, Shape
 from xlalens.parsing.hlo_values import parse_shape
 
@@ -17,15 +17,21 @@ _NODE = r"%(<ID>) = (<SHAPE>) (<OP>)(<OPERANDS>)"
 _INCIDENTAL = ("xla_shape", "scope", "device", "location", "ROOT")
 
 
-def read_frame(text: str) -> Frame:
+def frames_among(tokens: Sequence[Token]) -> tuple[Frame, ...]:
+    """Without those of the code that torch.fx writes, whose file has a new number each time."""
+    frames = (_frame(token) for token in tokens if token.type == "FRAME")
+    return tuple(frame for frame in frames if not frame.file.startswith("<eval_with_key>"))
+
+
+def _frame(text: str) -> Frame:
     function, _, place = text.strip().removesuffix(")").partition(" (")
     file, _, line = place.rpartition(":")
     return Frame(function, file, int(line))
 
 
 class _Tokens(Transformer[Token, Any]):
-    def frames(self, children: list[Token]) -> list[Frame]:
-        return [read_frame(token) for token in children if token.type == "FRAME"]
+    def frames(self, children: list[Token]) -> tuple[Frame, ...]:
+        return frames_among(children)
 
     def graph(self, children: list[Token]) -> list[Token]:
         return children
@@ -37,9 +43,9 @@ def _parser() -> Lark:
 
 
 @lru_cache(1024)
-def call_site(frames: bytes) -> str | None:
+def stack_of(frames: bytes) -> tuple[Frame, ...]:
     parsed: Any = _parser().parse(frames.decode(errors="replace"), "frames")
-    return user_place(parsed)
+    return tuple(parsed)
 
 
 def parse_ir(text: str, numbers: Sequence[int]) -> tuple[Module, list[Damage]]:

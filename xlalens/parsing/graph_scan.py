@@ -11,7 +11,7 @@ from xlalens.framing.stream import Stream
 from xlalens.grammar import pattern
 from xlalens.model.common import Damage
 from xlalens.model.graphs import GraphFormat, GraphText, GraphUse
-from xlalens.parsing.graph_dump import call_site
+from xlalens.parsing.graph_dump import stack_of
 from xlalens.parsing.scanning import Scanned, offsets_of
 
 _ENTRY, _END, _MODULE = b"TensorsGraphInfo:", b"## END_GRAPH", b"HloModule "
@@ -163,7 +163,7 @@ class _Scan:
             key = self._dumped_text(key, body, hashed.start() if hashed else end)
         number = int(self.stream.orders[first])
         if key:
-            self.records.append(GraphUse("dump", key, number, call_site(frames)))
+            self.records.append(GraphUse("dump", key, number, stack_of(frames)))
         else:
             self.records.append(Damage(number, "this graph's entry is cut short, and was left out"))
 

@@ -71,6 +71,8 @@ class MarkScanner:
 def _read(stream: Stream, index: int, text: str, entry: MarkEntry, found: re.Match[str]) -> MarkLine:
     groups = found.groupdict()
     seconds, step, speed = (_number(groups.get(name)) for name in ("seconds", "step", "speed"))
+    if seconds is not None:
+        seconds += 60 * (_number(groups.get("minutes")) or 0) + 3600 * (_number(groups.get("hours")) or 0)
     if step is None and seconds and speed:
         step = seconds * speed
     return MarkLine(

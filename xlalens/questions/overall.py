@@ -1,6 +1,7 @@
 """The questions about a run as a whole: goodput and explain."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from xlalens.analysis.explain.result import Explanation, explanation
@@ -21,11 +22,11 @@ def goodput(loaded: Loaded, chips: int | None = None) -> account.Goodput:
 def explain(loaded: Loaded) -> Explanation:
     run, ending = loaded.run, postmortem(loaded)
     is_understood = ending.cause or ending.ending == "completed"
+    sites = if_shown(lambda: recompiles(run))
+    ask_report = partial(build_report, run, Options(), sites)
     # Where nothing at all is understood, the report's own error says what would be.
-    report = if_shown(lambda: build_report(run, Options())) if is_understood else build_report(run, Options())
-    return explanation(
-        ending, if_shown(lambda: account.goodput(run, ending)), report, if_shown(lambda: recompiles(run))
-    )
+    report = if_shown(ask_report) if is_understood else ask_report()
+    return explanation(ending, if_shown(lambda: account.goodput(run, ending)), report, sites)
 
 
 def if_shown(ask: Callable[[], Answer]) -> Answer | None:

@@ -21,6 +21,7 @@ from xlalens.model.common import XlalensError
 from xlalens.model.metrics import CACHE_HITS, FAMILIES, HEADLINE
 from xlalens.render.check import layout_verdicts
 from xlalens.render.text import to_text
+from xlalens.testing.graphs import GraphDump
 
 _SALT = "XLA_AUTO_SPMD_MESH"
 _CLEARERS = ("_clear_xla_counters", "_clear_xla_metrics")
@@ -64,8 +65,8 @@ def _hide_cache(patch: pytest.MonkeyPatch) -> None:
 class Measurement:
     """What torch_xla did since this began. Times are in nanoseconds."""
 
-    def __init__(self) -> None:
-        self._running = True
+    def __init__(self, dump: GraphDump | None = None) -> None:
+        self._running, self._dump = True, dump
         self.reset()
 
     def reset(self) -> None:
@@ -74,6 +75,7 @@ class Measurement:
         self._samples: dict[str, list[int]] = {name: [] for name in HEADLINE}
         self._steps = 0
         self._rebase()
+        self._first_graph = self._last_graph = self._dump.position() if self._dump else {}
 
     def _rebase(self) -> None:
         wait_for_device()
@@ -85,6 +87,7 @@ class Measurement:
             return
         counters, metrics = self._seen_counters, self._seen_metrics
         self._rebase()
+        self._last_graph = self._dump.position() if self._dump else {}
         for name, value in self._seen_counters.items():
             self._counters[name] += value - counters.get(name, 0)
         for name, (count, total, samples) in self._seen_metrics.items():
@@ -149,18 +152,21 @@ class Measurement:
         )
         verdicts = judge(parse_budgets(budgets), measured, allow_recent)
         if any(verdict.status != "kept" for verdict in verdicts):
-            pytest.fail(to_text(layout_verdicts(verdicts)), pytrace=False)
+            blocks = layout_verdicts(verdicts)
+            if self._dump and any(each.status == "breached" and "compile" in each.name for each in verdicts):
+                blocks += self._dump.explained(self._first_graph, self._last_graph)
+            pytest.fail(to_text(blocks), pytrace=False)
 
 
 class XlaMetrics(Measurement):
     """The `xla_metrics` fixture. `with xla_metrics as block:` measures a part of the test."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, dump: GraphDump | None = None) -> None:
+        super().__init__(dump)
         self._blocks: list[Measurement] = []
 
     def __enter__(self) -> Measurement:
-        self._blocks.append(Measurement())
+        self._blocks.append(Measurement(self._dump))
         return self._blocks[-1]
 
     def __exit__(self, *error: object) -> None:
@@ -192,9 +198,9 @@ def _graphs_started() -> int:
 
 
 @contextmanager
-def measuring() -> Iterator[XlaMetrics]:
+def measuring(dump: GraphDump | None = None) -> Iterator[XlaMetrics]:
     """Tests clear torch_xla's counters, and so does torch.compile. What they would wipe out is counted first."""
-    meter = XlaMetrics()
+    meter = XlaMetrics(dump)
 
     def counting(clear: Callable[[], None]) -> Callable[[], None]:
         def counted() -> None:

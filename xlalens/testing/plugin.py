@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from xlalens.model.common import XlalensError
+from xlalens.testing.graphs import GraphDump
 
 if TYPE_CHECKING:
     from xlalens.testing.logs import XlaLog
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from xlalens.testing.snapshots import HloSnapshot
 
 _COMPILED = "xla_compiles"
+_DUMP = pytest.StashKey[GraphDump]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Fail tests that need torch_xla if it is missing, rather than skip them.",
     )
     group.addoption("--xla-keep-cache", action="store_true", help="Let measured tests use what earlier ones compiled.")
+    group.addoption("--xla-no-graphs", action="store_true", help="Don't dump graphs to explain a compile budget.")
     group.addoption("--xla-top", type=int, default=0, metavar="N", help="List the N tests that compiled most.")
     group.addoption("--xla-update-snapshots", action="store_true", help="Store the graphs that hlo_snapshot is given.")
 
@@ -40,6 +43,17 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     if names is not None and "xla_metrics" not in names and item.get_closest_marker("xla_budget"):
         # The cases of a parametrized test share one list, and only some may have the marker.
         item.fixturenames = [*names, "xla_metrics"]  # type: ignore[attr-defined]
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    is_measured = any("xla_metrics" in getattr(item, "fixturenames", ()) for item in session.items)
+    if is_measured and not session.config.getoption("xla_no_graphs") and not GraphDump.is_taken():
+        session.config.stash[_DUMP] = GraphDump(session.config)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if dump := item.config.stash.get(_DUMP, None):
+        dump.clear()
 
 
 def _budgets(item: pytest.Item) -> dict[str, Any]:
@@ -69,7 +83,7 @@ def xla_metrics(request: pytest.FixtureRequest) -> Iterator[XlaMetrics]:
         pytest.skip(reason)
     from xlalens.testing.meter import measuring
 
-    with measuring() as meter:
+    with measuring(request.config.stash.get(_DUMP, None)) as meter:
         yield meter
 
 

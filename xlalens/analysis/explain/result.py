@@ -13,7 +13,7 @@ from xlalens.model.wording import duration, percent, plural
 
 _MOST_FIXES = 3
 #: The part of the account that a finding's cost is in, so that no time is listed twice.
-_PART_OF = {"recompiling": "compile", "compile-bound": "compile", "slow-compile": "compile"}
+_PART_OF = dict.fromkeys(("recompiling", "missing-sync", "compile-bound", "slow-compile", "cache-miss"), "compile")
 #: Every run starts and ends. That is only worth fixing if it takes this many nanoseconds.
 _LONG = 10 * 10**9
 
@@ -44,7 +44,7 @@ def explanation(
     postmortem: Postmortem, goodput: Goodput | None, report: Report | None, recompiles: Recompiles | None
 ) -> Explanation:
     answers = [each for each in (postmortem, goodput, report, recompiles) if each]
-    fixes = sorted(_losses(goodput, report, recompiles), key=lambda fix: -(fix.cost or 0))
+    fixes = sorted(_losses(goodput, report), key=lambda fix: -(fix.cost or 0))
     if cause := postmortem.cause:
         fixes.insert(0, Fix(cause.kind, None, cause.message, cause.advice, cause.evidence[:1]))
     return Explanation(
@@ -78,15 +78,9 @@ def _time(goodput: Goodput | None, report: Report | None) -> str:
     return ""
 
 
-def _losses(goodput: Goodput | None, report: Report | None, recompiles: Recompiles | None) -> Iterator[Fix]:
+def _losses(goodput: Goodput | None, report: Report | None) -> Iterator[Fix]:
     warnings = [each for each in report.findings if each.severity == "warning"] if report else []
-    sites = [site for site in recompiles.sites if site.phase == "lasting"] if recompiles else []
-    told: set[str] = {"compile"} if sites else set()
-    # A site says what changed and where, which the finding can't.
-    for site in sites[:1]:
-        cost = max([site.cost or 0, *(each.cost or 0 for each in warnings if each.rule == "recompiling")])
-        message = f"{site.where} compiled {plural(site.graphs, 'graph')}. {site.message}"
-        yield Fix("recompiling", cost or None, message, site.advice, site.evidence[:1])
+    told: set[str] = set()
     losses = {loss.part: loss for loss in goodput.losses} if goodput else {}
     for finding in warnings:
         part = _PART_OF.get(finding.rule, finding.rule)

@@ -23,8 +23,9 @@ _WINDING_DOWN = re.compile(
 #: Stacks, rules and the launchers' summaries.
 _FURNITURE = re.compile(
     r"\W*$|\s*(?:PC:)?\s*@ |\s*File \"|\*\*\* |(?:Current t|T)hread 0x|Extension modules|Stack trace|RPC: |/job:"
-    r"|https://symbolize|frame #\d|\t[\w:<>~]+(?:\(.*)?$|\s*\[\d+\]:$|Failures:|Root Cause|\S+ FAILED$|\s*<NO_OTHER|\s+(?:time|host|"
-    r"exitcode|error_file|traceback) *:|During handling of|The above exception|For simplicity, JAX|Traceback \("
+    r"|https://symbolize|frame #\d|\t[\w:<>~]+(?:\(.*)?$|\s*\[\d+\]:$|Failures:|Root Cause|\S+ FAILED$|\s*<NO_OTHER"
+    r"|\s+(?:time|host|exitcode|error_file|traceback) *:|\s*raise \w|During handling of|The above exception"
+    r"|For simplicity, JAX|Traceback \("
 )
 #: The rest of a long message speaks to the reader. A job's own output seldom does.
 _PROSE = re.compile(r"(?i)https?://|\b(?:please|you|your|try|consider|this|see|should|may|because)\b|(?:\w+ ){8}\w+\.$")

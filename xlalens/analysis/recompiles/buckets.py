@@ -1,8 +1,10 @@
 """Proposes the sizes to pad a changing dimension to."""
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -14,6 +16,7 @@ _ACCEPTABLE_WASTE = 0.2
 #: A TPU pads to multiples of 8 anyway.
 _MULTIPLE = 8
 _MOST_CANDIDATES = 256
+_FEWEST_GROWTHS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +26,24 @@ class Padding:
     dimension: int
     sizes: list[int]
     buckets: list[int]
-    #: The graphs that would be left, and the share of elements that padding would add to this tensor.
+    #: The graphs that would be left in the whole job, and the share of elements that padding would add to this tensor.
     compiles: int
     waste: float
+    #: Where the buckets are the multiples of one size, that size.
+    multiple: int | None = None
 
 
-def propose(seen: Sequence[tuple[Shape, int]]) -> Padding | None:
-    """From the shapes that one tensor took, each with how often."""
+def grows_by_one(shapes: Sequence[Shape]) -> bool:
+    """Whether a tensor is longer by one each time, as a sequence is in decoding after its prompt."""
+    steps = [
+        {(after or 0) - (before or 0) for before, after in zip(one.dims, other.dims, strict=False)} - {0}
+        for one, other in pairwise(shapes)
+    ]
+    return len(steps) >= _FEWEST_GROWTHS and all(each == {1} for each in steps[1:])
+
+
+def propose(seen: Sequence[tuple[Shape, int]], by_multiple: bool = False) -> Padding | None:
+    """From the shapes that one tensor took, each with how often. `by_multiple` allows only multiples of one size."""
     first = seen[0][0]
     shapes = [([dim or 0 for dim in shape.dims], count) for shape, count in seen if len(shape.dims) == len(first.dims)]
     sizes = [{dims[at] for dims, _ in shapes} for at in range(len(first.dims))]
@@ -42,19 +56,35 @@ def propose(seen: Sequence[tuple[Shape, int]]) -> Padding | None:
     weights: Counter[int] = Counter()
     for dims, count in shapes:
         weights[dims[main]] += count * prod(dim for at, dim in enumerate(dims) if at not in tied)
-    buckets, waste = _buckets(weights, len(tied))
+    multiple = _multiple_for(weights) if by_multiple else None
+    buckets = sorted({_rounded_up(size, multiple) for size in weights}) if multiple else _buckets(weights, len(tied))
+    used = sum(weight * size ** len(tied) for size, weight in weights.items())
+    taken = sum(weight * buckets[bisect_left(buckets, size)] ** len(tied) for size, weight in weights.items())
+    waste = round(taken / max(used, 1) - 1, 4)
     padded = {
         tuple(min(b for b in buckets if b >= dim) if at in tied else dim for at, dim in enumerate(dims))
         for dims, _ in shapes
     }
     template = ",".join("?" if at in changing else str(dim) for at, dim in enumerate(first.dims))
-    return Padding(f"{first.dtype}[{template}]", main, sorted(sizes[main]), buckets, len(padded), round(waste, 4))
+    return Padding(f"{first.dtype}[{template}]", main, sorted(sizes[main]), buckets, len(padded), waste, multiple)
 
 
-def _buckets(weights: Counter[int], power: int) -> tuple[list[int], float]:
+def _rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _multiple_for(sizes: Iterable[int]) -> int:
+    """A bucket is left free for a size that the log didn't see."""
+    multiple = _MULTIPLE
+    while len({_rounded_up(size, multiple) for size in sizes}) >= _MOST_BUCKETS:
+        multiple *= 2
+    return multiple
+
+
+def _buckets(weights: Counter[int], power: int) -> list[int]:
     """The fewest buckets whose waste is acceptable, each set chosen to waste the least."""
     multiple = _MULTIPLE if max(weights) > 4 * _MULTIPLE else 1
-    while len(tops := sorted({-(-size // multiple) * multiple for size in weights})) > _MOST_CANDIDATES:
+    while len(tops := sorted({_rounded_up(size, multiple) for size in weights})) > _MOST_CANDIDATES:
         multiple *= 2
     below = np.array([0, *(sum(weight for size, weight in weights.items() if size <= top) for top in tops)], float)
     used = max(sum(weight * size**power for size, weight in weights.items()), 1)
@@ -75,4 +105,4 @@ def _buckets(weights: Counter[int], power: int) -> tuple[list[int], float]:
             )
             for at, top in enumerate(tops)
         ]
-    return best[-1][1], float(best[-1][0] / used - 1)
+    return best[-1][1]

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Literal
 
 from xlalens.analysis.hlo.diff import Cause, Change
 from xlalens.analysis.recompiles.buckets import Padding
 from xlalens.model.common import Evidence
+from xlalens.model.graphs import package_of
+from xlalens.model.hlo import Shape
 from xlalens.model.wording import capital, listed, plural
 
 Phase = Literal["warm-up", "settled", "lasting"]
+#: What stands behind a site's changes: a loop that never syncs, a sequence that is decoded, or a Python scalar.
+Pattern = Literal["missing-sync", "growing", "weak-type"]
 
 #: A step, its first runs, evaluation and a last batch make up to this many graphs in a healthy job.
 USUAL_GRAPHS = 4
 #: A site that brought no new graph for this much of its executions has settled.
 FLAT_SHARE = 0.7
+_WORTH_AVOIDING = 10**9
 
 FIXES: dict[Cause, str] = {
     "shape": "Pad the data to a few fixed sizes, and mask instead of filtering.",
@@ -31,6 +36,10 @@ FIXES: dict[Cause, str] = {
     "sharding": "Give the tensor the same sharding at each step.",
     "structure": "Run the same ops at each step: use `where` for branches on data, and fix the length of loops.",
 }
+GROWING = (
+    "If it is a sequence that is being decoded, allocate it and its cache at their full size once (a static cache), "
+    "and write into them by index."
+)
 NO_PLACE = "an unknown place"
 
 
@@ -49,13 +58,21 @@ class Site:
     changes: list[Change]
     workers: list[str]
     evidence: list[Evidence]
-    #: Nanoseconds that one worker spent compiling all but the first graph.
+    #: Nanoseconds that one worker spent on the graphs that it needn't have compiled.
     cost: int | None = None
     padding: Padding | None = None
     #: JAX's name for what was compiled.
     function: str | None = None
     #: What set the compiles off, in PT_XLA_DEBUG's words, with how often.
     triggers: dict[str, int] | None = None
+    pattern: Pattern | None = None
+    #: Whether it is under torch.compile.
+    is_compiled: bool = field(default=False, repr=False)
+
+    @property
+    def is_costly_warm_up(self) -> bool:
+        """Whether it compiles only a few times, and yet one of those is worth avoiding."""
+        return self.phase == "warm-up" and self.pattern == "weak-type" and (self.cost or 0) >= _WORTH_AVOIDING
 
     @property
     def short_place(self) -> str:
@@ -74,28 +91,44 @@ def commonest(changes: Sequence[Change]) -> Cause:
     return Counter(change.cause for change in changes).most_common(1)[0][0] if changes else "not-shown"
 
 
-def explain(changes: Sequence[Change], padding: Padding | None, what: str = "input") -> tuple[str, str]:
-    """The message and the advice for changes that the log shows."""
-    cause = commonest(changes)
+def _at(change: Change) -> str:
+    """Where a change is. A library's line only helps to recognise the tensor, and the framework's own doesn't."""
+    package = package_of(change.source or "")
+    if not change.source or package == "torch_xla":
+        return ""
+    return f" in {package} ({PurePath(change.source).name})" if package else f" at {change.source}"
+
+
+def explain(changes: Sequence[Change], cause: Cause, padding: Padding | None, what: str = "input") -> tuple[str, str]:
+    """The message and the advice for the changes that have this cause."""
     alike = [change for change in changes if change.cause == cause]
     typical = Counter((change.what, change.source) for change in alike).most_common(1)[0][0]
     alike = [change for change in alike if (change.what, change.source) == typical]
     first, advice = alike[0], FIXES[cause]
-    at = f" at {first.source}" if first.source else ""
     if padding:
-        sizes = padding.sizes
-        taken = f"{len(sizes)} sizes from {sizes[0]} to {sizes[-1]}"
-        message = f"Dimension {padding.dimension} of {what} {padding.shape}{at} takes {taken}."
-        buckets = f"{'buckets' if padding.buckets[1:] else 'a size'} of {listed(map(str, padding.buckets))}"
-        left = plural(padding.compiles, "compile")
-        advice = f"Pad it: {buckets} would leave {left} for {padding.waste:.0%} more elements."
+        taken = f"{len(padding.sizes)} sizes from {padding.sizes[0]} to {padding.sizes[-1]}"
+        message = f"Dimension {padding.dimension} of {what} {padding.shape}{_at(first)} takes {taken}."
     elif first.before is None or first.after is None:
-        message = f"The ops differ: {first.after or first.before}{at} is {'gone' if first.before else 'new'}."
+        message = f"The ops differ: {first.after or first.before}{_at(first)} is {'gone' if first.before else 'new'}."
     else:
         more = f", then {listed((str(change.after) for change in alike[1:]), 1)}" if alike[1:] else ""
         named = first.what.startswith(("input", "argument", "the ", "operand", "what "))
         subject = capital(first.what) if named else f"The {first.what}"
-        message = f"{subject}{at} changes from {first.before} to {first.after}{more}."
+        message = f"{subject}{_at(first)} changes from {first.before} to {first.after}{more}."
     if others := Counter(change.cause for change in changes if change.cause != cause):
         message += f" Other changes: {listed(f'{name} ({count})' for name, count in others.most_common())}."
+    if cause not in ("shape", "dtype") and (package := package_of(first.source or "")):
+        advice = f"{advice} The op is in {package}, so change what your line passes to it, not its code."
     return message, advice
+
+
+def explain_growth(shapes: Sequence[Shape], change: Change) -> str:
+    return f"A tensor{_at(change)} grows by one at each step, from {shapes[0]} to {shapes[-1]}."
+
+
+def padding_advice(padding: Padding, option: str | None = None) -> str:
+    """`option` is a framework's way to pad, with a field for the multiple."""
+    how = option.format(multiple=padding.multiple) if option else "Pad it"
+    buckets = f"{'buckets' if padding.buckets[1:] else 'a size'} of {listed(map(str, padding.buckets))}"
+    left = plural(padding.compiles, "compile")
+    return f"{how}: {buckets} would leave {left} in all, for {padding.waste:.0%} more elements."

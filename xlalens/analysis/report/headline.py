@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from xlalens.analysis.pace import Pace
+from xlalens.analysis.recompiles.growth import WarmUp, end_of_warm_up, warm_up
 from xlalens.analysis.recompiles.sites import FLAT_SHARE, USUAL_GRAPHS
-from xlalens.analysis.report.findings.compiles import WarmUp, warm_up
 from xlalens.analysis.report.pod import Pod
 from xlalens.analysis.report.process import Reports
 from xlalens.analysis.report.wall_time import Shares, WallSource, shares_of, wall_of
@@ -124,7 +124,7 @@ def summarise_run(pod: Pod) -> tuple[Headline, list[AttemptReport]]:
     paces: defaultdict[Process, list[Pace]] = defaultdict(list)
     for pace in pod.paces:
         paces[pace.process].append(pace)
-    figures = {process: _figures(process, reports.get(process), paces[process]) for process in pod.run.processes}
+    figures = {process: _figures(pod, process, reports.get(process), paces[process]) for process in pod.run.processes}
     return _headline(pod, figures), _attempts(pod, figures)
 
 
@@ -222,16 +222,21 @@ def _attempts(pod: Pod, figures: dict[Process, _Figures]) -> list[AttemptReport]
     return found
 
 
-def _figures(process: Process, reports: Reports | None, paces: list[Pace]) -> _Figures:
+def _figures(pod: Pod, process: Process, reports: Reports | None, paces: list[Pace]) -> _Figures:
     counts = _from_marks(process) | (_from_reports(reports) if reports else {})
     state: WarmUp = "unknown"
     step = None
     if reports and reports.parts(COMPILE):
         state = warm_up(reports)
         if state == "ended" and reports.steps:
-            step = int(reports.progress[reports.last_compile])
+            step = int(reports.progress[end_of_warm_up(reports)])
     elif paces and process.log_of("compile") is paces[0].progress.log:
         state, step = _warm_up_by_lines(paces[0])
+    is_judged = process in pod.recompiles.covered or (pod.recompiles.graphs and not process.segments)
+    if any(process.worker in site.workers for site in pod.recompiles.lasting):
+        state, step = "ongoing", None
+    elif state == "ongoing" and is_judged:
+        state = "unknown"
     typical = [pace.typical for pace in paces if pace.typical]
     rates = [pace.typical_rate for pace in paces if pace.typical_rate is not None]
     summaries = [

@@ -1,8 +1,10 @@
 """The run as the report's rules and charts see it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from xlalens.analysis.pace import Pace, paces
+from xlalens.analysis.recompiles.result import Recompiles, judged
 from xlalens.analysis.report.process import Reports
 from xlalens.analysis.report.samples import samples_of
 from xlalens.model.common import Problem
@@ -17,6 +19,12 @@ class Pod:
     paces: list[Pace]
     #: How many recent samples a report's percentiles and rates cover.
     window: int
+    #: The answer to `xlalens recompiles`, if it has been asked for already.
+    judged: Recompiles | None = None
+
+    @cached_property
+    def recompiles(self) -> Recompiles:
+        return self.judged or judged(self.run)
 
     @property
     def latest(self) -> list[Process]:

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 import pandas as pd
 
+from xlalens.analysis.recompiles.result import Recompiles
 from xlalens.analysis.report.figures import ProcessFigures
 from xlalens.analysis.report.findings import check_pace, find
 from xlalens.analysis.report.findings.finding import Finding
@@ -32,6 +33,8 @@ from xlalens.model.run import Process, Run, distinct_steps
 from xlalens.model.segments import Segment
 from xlalens.model.wording import listed
 
+#: The marks that make a finding by themselves.
+_REMARKS = ("alarm", "resharding", "recompile", "graph-break")
 DEFAULT_PERCENTILES = (50.0, 90.0, 95.0, 99.0)
 
 
@@ -94,13 +97,15 @@ class Report(Result):
     options: Options = field(repr=False, compare=False)
 
 
-def build_report(run: Run, options: Options) -> Report:
+def build_report(run: Run, options: Options, recompiles: Recompiles | None = None) -> Report:
+    """`recompiles` saves working them out again."""
+    has_remarks = any(mark.kind in _REMARKS for output in run.outputs for mark in output.marks)
     shows_graphs = any(uses.kind != "module" for output in run.outputs for uses in output.uses)
-    if not run.processes and not shows_graphs and not any(output.jax for output in run.outputs):
+    if not run.processes and not shows_graphs and not has_remarks and not any(output.jax for output in run.outputs):
         remedy = f"{HOW_TO_WRITE_METRICS} {HOW_TO_LOG_JAX}"
         raise nothing_found(run, "No metric report, compile message or step line", remedy, suggest_flags=True)
     problems = [*run.problems, *unread_files(run)]
-    pod = pod_of(run, options.window, problems, options.count_syncs)
+    pod = replace(pod_of(run, options.window, problems, options.count_syncs), judged=recompiles)
     run, notes = pod.run, notes_on(pod)
     skipped = options.skip_steps if can_skip(pod, options.skip_steps, problems) else 0
     remainders = {each.process: remainder(each, skipped) for each in pod.reports}

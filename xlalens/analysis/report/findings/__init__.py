@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from xlalens.analysis.pace import Pace
-from xlalens.analysis.report.findings.call_sites import with_call_sites
+from xlalens.analysis.report.findings.caches import cache_miss
 from xlalens.analysis.report.findings.compiles import growing_graph, recompiling, slow_compile, slow_execute
 from xlalens.analysis.report.findings.finding import Finding, Rule, each_process, worst_of
-from xlalens.analysis.report.findings.host import cpu_fallback, heavy_uploads, host_sync, waits_for_tracing
+from xlalens.analysis.report.findings.host import heavy_uploads, waits_for_tracing
 from xlalens.analysis.report.findings.pacing import slowdown, stall
+from xlalens.analysis.report.findings.reads import reads
+from xlalens.analysis.report.findings.sharding import resharding, unsharded
 from xlalens.analysis.report.findings.stragglers import stragglers
 from xlalens.analysis.report.findings.wall_shares import compile_bound, host_bound
 from xlalens.analysis.report.pod import Pod
@@ -15,13 +17,15 @@ from xlalens.analysis.report.wall_time import wall_of
 from xlalens.model.run import Process
 
 RULES: tuple[Rule, ...] = (
-    each_process(recompiling),
+    recompiling,
     compile_bound,
     host_bound,
-    each_process(host_sync),
-    each_process(cpu_fallback),
+    reads,
     stragglers,
-    each_process(slow_compile),
+    slow_compile,
+    cache_miss,
+    resharding,
+    unsharded,
     each_process(slow_execute),
     each_process(growing_graph),
     each_process(heavy_uploads),
@@ -31,6 +35,8 @@ RULES: tuple[Rule, ...] = (
 _LEAST_SHARE = 0.01
 #: Their cost is only the transfers' time. They also keep the host from running ahead, which no timer shows.
 _COSTS_MORE = ("host-sync", "cpu-fallback")
+#: The rules that only tell of the same trouble as another, which says why.
+_EXPLAINS = {"recompiling": ("compile-bound",), "missing-sync": ("compile-bound", "growing-graph", "host-sync")}
 #: Checks on one device's progress lines.
 PACE_RULES = (stall, slowdown)
 
@@ -41,12 +47,9 @@ def check_pace(pace: Pace) -> list[tuple[Process, Finding]]:
 
 def find(pod: Pod, of_paces: list[tuple[Process, Finding]]) -> list[Finding]:
     """Warnings first, and the costliest of them first."""
-    findings = with_call_sites(
-        [*(finding for rule in RULES for finding in rule(pod)), *worst_of(pod, of_paces)], pod.run
-    )
-    if any(finding.rule == "recompiling" for finding in findings):
-        # It tells of the same time, and says why.
-        findings = [finding for finding in findings if finding.rule != "compile-bound"]
+    findings = [*(finding for rule in RULES for finding in rule(pod)), *worst_of(pod, of_paces)]
+    outdated = {rule for finding in findings for rule in _EXPLAINS.get(finding.rule, ())}
+    findings = [finding for finding in findings if finding.rule not in outdated]
     if wall := wall_of(pod, pod.run.processes):
         findings = [_with_share(finding, wall.time) for finding in findings]
     return sorted(findings, key=lambda finding: (finding.severity != "warning", -(finding.cost or 0)))

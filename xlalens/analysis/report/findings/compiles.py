@@ -1,89 +1,64 @@
 """Findings about compiling."""
 
-from typing import Literal
+from collections.abc import Iterator
 
 import numpy as np
 
-from xlalens.analysis.recompiles.sites import FLAT_SHARE
-from xlalens.analysis.report.findings.finding import Finding
+from xlalens.analysis.recompiles.diagnosis import SYNC_ADVICE
+from xlalens.analysis.recompiles.growth import growth_of
+from xlalens.analysis.recompiles.result import SEE_GRAPHS
+from xlalens.analysis.recompiles.sites import Site
+from xlalens.analysis.report.findings.alarms import alarms
+from xlalens.analysis.report.findings.caches import cache_advice
+from xlalens.analysis.report.findings.finding import Finding, Severity, worst_of
+from xlalens.analysis.report.pod import Pod
 from xlalens.analysis.report.process import Reports
+from xlalens.model.common import worker_ids
 from xlalens.model.metrics import COMPILE, EXECUTE, GRAPH_SIZE
 from xlalens.model.wording import duration, plural
 
-_ADVICE = (
-    "Keep shapes and Python scalars the same from step to step: pad batches to a few fixed sizes, and make changing "
-    "numbers device tensors. To see what changes, run under `xlalens record --graphs`, then `xlalens recompiles`."
-)
-#: Evaluation and a short last batch each bring a graph or two of their own.
-_EXPECTED_LATE = 4
 #: Nodes. A large language model's whole step has some tens of thousands.
 _HUGE_GRAPH = 500_000
 
-WarmUp = Literal["ended", "ongoing", "unknown"]
+
+def recompiling(pod: Pod) -> Iterator[Finding]:
+    """What `xlalens recompiles` says. Metric reports speak only for the processes whose graphs the log doesn't show."""
+    judged = pod.recompiles
+    if judged.lasting:
+        is_unsynced = judged.lasting[0].pattern == "missing-sync"
+        yield _of_sites("missing-sync" if is_unsynced else "recompiling", judged.lasting)
+        return
+    if costly := [site for site in judged.sites if site.phase == "settled" or site.is_costly_warm_up]:
+        yield _of_sites("long-warm-up", costly)
+    others = [each for each in pod.reports if each.process not in judged.covered]
+    yield from worst_of(pod, [(each.process, found) for each in others if (found := _of_counts(pod, each))])
 
 
-def warm_up(process: Reports) -> WarmUp:
-    """Whether the compile count stopped growing."""
-    progress, compiles = process.progress, process.counts(COMPILE)
-    if not compiles[-1] or progress[process.after_start] == progress[-1]:
-        return "unknown"
-    flat_from = progress[process.last_compile]
-    if _keeps_compiling(process) and flat_from > (1 - FLAT_SHARE) * progress[-1]:
-        return "ongoing"
-    return "ended" if flat_from < progress[-1] else "unknown"
+def _of_sites(rule: str, sites: list[Site]) -> Finding:
+    first = sites[0]
+    of_function = f" of {first.function}" if first.function else ""
+    message = f"{first.where} compiled {plural(first.graphs, 'graph')}{of_function}. {first.message}"
+    if sites[1:]:
+        message += f" `xlalens recompiles` explains {plural(len(sites) - 1, 'more place')}."
+    cost = sum(site.cost or 0 for site in sites) or None
+    workers = worker_ids(worker for site in sites for worker in site.workers)
+    severity: Severity = "warning" if first.phase == "lasting" else "info"
+    return Finding(rule, severity, message, first.advice, first.evidence[-1:], cost, workers)
 
 
-def _keeps_compiling(process: Reports) -> bool:
-    progress, compiles = (each[process.after_start :] for each in (process.progress, process.counts(COMPILE)))
-    late, growths = int(compiles[-1] - compiles[0]), np.count_nonzero(np.diff(compiles))
-    often = late >= 0.1 * (progress[-1] - progress[0])
-    if growths == 1:
-        # One burst is a new phase, such as evaluation, unless it fills the only interval there is to judge by.
-        return bool(compiles[-1] > compiles[-2] and not process.per_step and (late >= 20 or (late >= 10 and often)))
-    return bool(late > _EXPECTED_LATE and growths > 1 and (often or growths > _EXPECTED_LATE + 1 or late >= 20))
-
-
-def recompiling(process: Reports) -> Finding | None:
-    if process.eager:
+def _of_counts(pod: Pod, process: Reports) -> Finding | None:
+    growth = growth_of(process)
+    if not growth:
         return None
-    progress, start, unit = process.progress, process.after_start, process.progress_unit
-    if progress[start] == progress[-1]:
-        return _many_compiles(process)
-    if not _keeps_compiling(process):
-        # Reports too far apart to show growth may still show a count that no warm-up explains.
-        return None if warm_up(process) == "ended" else _many_compiles(process)
-    compiles, totals, last = process.counts(COMPILE), process.totals(COMPILE), process.last_compile
-    growth = f"from {compiles[start]:,} at {unit} {progress[start]:,} to {compiles[-1]:,} at {unit} {progress[last]:,}"
-    evidence = [
-        process.report_at(at, f"{plural(compiles[at], 'compile')} by {unit} {progress[at]}") for at in (start, last)
-    ]
-    cost = int(totals[-1] - totals[start])
-    if warm_up(process) == "ongoing":
-        flat = progress[-1] - progress[last]
-        message = (
-            f"The compile count {'grew' if 4 * flat > progress[-1] else 'keeps growing'} {growth} of {progress[-1]:,}."
-        )
-        message += " The rest of the run is too short to show that it has stopped." * bool(4 * flat > progress[-1])
-        message += f" The cost counts from {unit} {progress[start]:,}."
-        return Finding("recompiling", "warning", message, _ADVICE, evidence, cost)
-    message = f"The compile count grew {growth}, then stayed flat up to {unit} {progress[-1]:,}."
-    advice = "Fewer distinct shapes, or torch_xla.runtime.initialize_cache, would shorten the start."
-    return Finding("long-warm-up", "info", message, advice, evidence, cost)
-
-
-def _many_compiles(process: Reports) -> Finding | None:
-    compiles, steps = process.count(COMPILE), int(process.progress[-1])
-    # `torch.compile` clears MarkStep, so the count has to be high for the executions too.
-    if steps <= 10 or compiles < process.count(EXECUTE) / 8:
-        return None
-    if compiles <= steps / 2 and not (compiles >= 10 and compiles >= steps / 4):
-        return None
-    message = (
-        f"{plural(compiles, 'compile')} in {plural(steps, process.progress_unit)} is more than a warm-up takes. "
-        "The log has too few reports to show whether the count still grows."
-    )
-    cost = process.total(COMPILE) * (compiles - 2) // compiles
-    return Finding("recompiling", "warning", message, _ADVICE, process.blocks(COMPILE), cost)
+    if not growth.is_lasting:
+        advice = f"Fewer distinct shapes would shorten the start. {cache_advice(pod)}".strip()
+        return Finding("long-warm-up", "info", growth.message, advice, growth.evidence, growth.cost)
+    # A short report, or one that is cut, may only have left the count of syncs out.
+    is_whole = "CreateXlaTensor" in process.counters
+    if is_whole and not process.process.syncs and process.count(COMPILE) >= 0.9 * process.count(EXECUTE):
+        message = f"The job never syncs, and nearly each of its {process.count(EXECUTE):,} executions is a new graph."
+        return Finding("missing-sync", "warning", message, SYNC_ADVICE, growth.evidence, growth.cost)
+    return Finding("recompiling", "warning", growth.message, SEE_GRAPHS, growth.evidence, growth.cost)
 
 
 def growing_graph(process: Reports) -> Finding | None:
@@ -107,17 +82,20 @@ def growing_graph(process: Reports) -> Finding | None:
     return None
 
 
-def slow_compile(process: Reports) -> Finding | None:
+def slow_compile(pod: Pod) -> Iterator[Finding]:
+    """XLA's alarms say more than a metric does."""
+    found = [(each.process, finding) for each in pod.reports if (finding := _slow_sample(pod, each))]
+    yield from list(alarms(pod)) or worst_of(pod, found)
+
+
+def _slow_sample(pod: Pod, process: Reports) -> Finding | None:
     # torch_xla's own threshold.
     longest = _at_least(process, COMPILE)
     if longest <= 300e9:
         return None
-    advice = (
-        "Keep compiled programs between runs with torch_xla.runtime.initialize_cache, and shrink the graph: "
-        "scan over repeated layers, and sync after setting the model up."
-    )
+    advice = f"Shrink the graph: scan over repeated layers, and sync after setting the model up. {cache_advice(pod)}"
     message = f"One compile took at least {duration(longest)}."
-    return Finding("slow-compile", "warning", message, advice, process.blocks(COMPILE), longest)
+    return Finding("slow-compile", "warning", message, advice.strip(), process.blocks(COMPILE), longest)
 
 
 def slow_execute(process: Reports) -> Finding | None:

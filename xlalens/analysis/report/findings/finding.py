@@ -9,11 +9,13 @@ from xlalens.analysis.report.process import Reports
 from xlalens.model.common import Evidence, worker_ids
 from xlalens.model.run import Process
 
+Severity = Literal["info", "warning"]
+
 
 @dataclass(frozen=True)
 class Finding:
     rule: str
-    severity: Literal["info", "warning"]
+    severity: Severity
     message: str
     advice: str
     evidence: list[Evidence]

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from xlalens.analysis.counts import FIRST_STEPS
 from xlalens.analysis.report.findings.finding import Finding
 from xlalens.analysis.report.pod import Pod
-from xlalens.analysis.report.process import FIRST_STEPS, Reports
+from xlalens.analysis.report.process import Reports
 from xlalens.model.common import natural
 from xlalens.model.metrics import EXECUTE
 from xlalens.model.wording import capital, digits, duration, workers_named

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from xlalens.analysis.counts import FIRST_STEPS
+from xlalens.analysis.report.findings.caches import cache_advice
 from xlalens.analysis.report.findings.finding import Finding, worst_of
 from xlalens.analysis.report.pod import Pod
-from xlalens.analysis.report.process import FIRST_STEPS, Reports
+from xlalens.analysis.report.process import Reports
 from xlalens.analysis.report.wall_time import wall_of
 from xlalens.analysis.wall import executing_span
 from xlalens.model.marks import MarkKind
@@ -30,7 +32,7 @@ def compile_bound(pod: Pod) -> Iterator[Finding]:
         for process in slow:
             spent = _compiling(process, reports.get(process))
             if wall and spent >= _COMPILING * max(wall.time, wall.timed_steps + spent):
-                found.append((process, _compile_finding(process, reports.get(process), wall.time)))
+                found.append((process, _compile_finding(pod, process, reports.get(process), wall.time)))
     return worst_of(pod, found)
 
 
@@ -40,14 +42,13 @@ def _compiling(process: Process, reports: Reports | None) -> int:
     )
 
 
-def _compile_finding(process: Process, reports: Reports | None, wall: int) -> Finding:
+def _compile_finding(pod: Pod, process: Process, reports: Reports | None, wall: int) -> Finding:
     spent, count = _compiling(process, reports), (reports and reports.count(COMPILE)) or len(process.compiles)
     steps = f", for {plural(process.steps, 'step')}" if process.steps else ""
     message = f"{plural(count, 'compile')} took {duration(spent)} of the {duration(wall)} that the log covers{steps}."
-    advice = (
-        "If the count stops growing, a persistent cache (torch_xla.runtime.initialize_cache, or "
-        "jax_compilation_cache_dir) spares the next run this. If not, `xlalens record --graphs` shows what changes."
-    )
+    advice = cache_advice(pod) or "The persistent cache should spare the next run this."
+    if not pod.recompiles.graphs:
+        advice += " If the count doesn't stop growing, `xlalens record --graphs` shows what changes."
     evidence = reports.blocks(COMPILE) if reports else []
     if not evidence and (log := process.log_of("compile")):
         longest = max(process.compiles, key=lambda mark: mark.duration or 0)
@@ -56,6 +57,9 @@ def _compile_finding(process: Process, reports: Reports | None, wall: int) -> Fi
 
 
 def host_bound(pod: Pod) -> Iterator[Finding]:
+    # Dynamo traces anew for each recompile, which is in no timer either.
+    if any(site.is_compiled for site in pod.recompiles.lasting):
+        return iter(())
     typical = {pace.process: pace.typical for pace in pod.paces}
     found = [(each.process, _host_finding(each, typical.get(each.process))) for each in pod.reports]
     return worst_of(pod, [(process, finding) for process, finding in found if finding])

@@ -1,0 +1,99 @@
+"""One process's counts and totals at each of its metric reports, joined across `clear_all()`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from xlalens.model.arrays import Ints
+from xlalens.model.common import Evidence
+from xlalens.model.metrics import EXECUTE, Metric
+from xlalens.model.run import Process
+from xlalens.model.segments import Segment, running_totals
+
+#: The first steps always compile: the optimizer's state appears in the second or third.
+FIRST_STEPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    process: Process
+
+    @property
+    def worker(self) -> str:
+        return self.process.worker
+
+    @property
+    def segments(self) -> Sequence[Segment]:
+        return self.process.segments
+
+    def counts(self, family: Sequence[str]) -> Ints:
+        """How many samples these metrics had at each report."""
+        return running_totals(self.segments, lambda each: [track.counts for track in each.tracks_of(family)])
+
+    def totals(self, family: Sequence[str]) -> Ints:
+        return running_totals(self.segments, lambda each: [track.totals for track in each.tracks_of(family)])
+
+    def counter(self, name: str) -> Ints:
+        return running_totals(self.segments, lambda each: [each.counts[name]] if name in each.counts else [])
+
+    def count(self, family: Sequence[str]) -> int:
+        return sum(each.count for each in self._latest(family))
+
+    def total(self, family: Sequence[str]) -> int:
+        return sum(each.total for each in self._latest(family))
+
+    def _latest(self, family: Sequence[str]) -> list[Metric]:
+        return [each.metrics[name] for each in self.segments for name in family if name in each.metrics]
+
+    @cached_property
+    def counters(self) -> dict[str, int]:
+        values: Counter[str] = Counter()
+        for segment in self.segments:
+            for name, counter in segment.counters.items():
+                values[name] += counter.value
+        return dict(values)
+
+    @property
+    def steps(self) -> int | None:
+        return self.process.steps
+
+    @property
+    def eager(self) -> bool:
+        return self.count(["EagerOpExecuteTime"]) > self.count(EXECUTE) // 2
+
+    @cached_property
+    def progress(self) -> Ints:
+        """Steps at each report, or executions where the log has no steps."""
+        return self.counts(EXECUTE) if self.process.steps_by_report is None else self.process.steps_by_report
+
+    @property
+    def progress_unit(self) -> str:
+        return "execution" if self.steps is None else "step"
+
+    @cached_property
+    def per_step(self) -> bool:
+        """Whether reports come often enough to tell one step from the next."""
+        gaps = np.diff(np.unique(self.progress)).astype(np.int64)
+        return len(gaps) >= FIRST_STEPS and float(np.median(gaps)) <= 2
+
+    @cached_property
+    def after_start(self) -> int:
+        """The first report that is past the first steps, or else the last."""
+        return min(int(self.progress.searchsorted(FIRST_STEPS)), len(self.progress) - 1)
+
+    def report_at(self, index: int, text: str) -> Evidence:
+        for segment in self.segments:
+            if index < len(segment.orders):
+                break
+            index -= len(segment.orders)
+        return Evidence(*segment.place(index), text)
+
+    def blocks(self, names: Iterable[str]) -> list[Evidence]:
+        """The last block of each of these names."""
+        found = {name: s for name in names for s in self.segments if name in s.metrics or name in s.counters}
+        return [segment.block(name) for name, segment in found.items()]
