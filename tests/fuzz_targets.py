@@ -27,7 +27,7 @@ with atheris.instrument_imports(include=["xlalens"]) if __name__ == "__main__" e
     from test_wrappers import WRAPPED
 
     from xlalens import XlalensError, parse_metrics
-    from xlalens.analysis.hlo.diff import hlo_diff
+    from xlalens.analysis.hlo.commits import hlo_diff
     from xlalens.analysis.hlo.stats import hlo_stats
     from xlalens.collect.formats import Wanted
     from xlalens.parsing.catalogue.loader import built_in

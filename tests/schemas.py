@@ -10,8 +10,9 @@ from xlalens.analysis.check.budgets import Check
 from xlalens.analysis.compare.result import Comparison
 from xlalens.analysis.explain.result import Explanation
 from xlalens.analysis.goodput.result import Goodput
-from xlalens.analysis.hlo.diff import HloDiff
+from xlalens.analysis.hlo.commits import HloDiff
 from xlalens.analysis.hlo.extract import Extracted
+from xlalens.analysis.hlo.memory import HloMemory
 from xlalens.analysis.hlo.stats import HloStats
 from xlalens.analysis.lines.result import Lines
 from xlalens.analysis.postmortem.result import Postmortem
@@ -26,6 +27,7 @@ RESULTS = {
     "postmortem": Postmortem,
     "recompiles": Recompiles,
     "hlo-stats": HloStats,
+    "hlo-memory": HloMemory,
     "hlo-diff": HloDiff,
     "hlo-extract": Extracted,
     "compare": Comparison,

@@ -39,6 +39,12 @@ def barrier(task):
     return traceback(f"XlaRuntimeError: Barrier timed out. Some timed out task names:\n/job:w/replica:0/task:{task}")
 
 
+def compiled(size):
+    return [
+        f"Compiling jit(f) with global shapes and types (ShapedArray(float32[{size}]),). Argument mapping: (NamedSharding(spec=P()),)."
+    ]
+
+
 def exited(tasks, how="Exited with exit code 1"):
     return f"srun: error: n1: tasks {tasks}: {how}"
 
@@ -82,6 +88,7 @@ CASES = [
     ("all_alike", text(*KEY_ERROR, *KEY_ERROR[-1:] * 3, exited("0-3")), ("exception", ["0", "1", "2", "3"], "medium")),
     ("accused", pod(barrier(2), barrier(2), barrier(2), barrier(2)), ("hang", ["2"], "low")),
     ("accused", pod(barrier(2), traceback("OSError: x"), KEY_ERROR, barrier(2)), ("exception", ["2"], "medium")),
+    ("diverged", pod(*[compiled(size) + barrier("") for size in (8, 9, 8)]), ("diverged", ["1"], "medium")),
     ("silent", pod(CLOSED, CLOSED, ["up"]), ("lost", ["2"], "low")),
     ("behind", pod(STEPS + CLOSED, STEPS[:3] + CLOSED, STEPS + CLOSED), ("lost", ["1"], "low")),
     ("odd_stack", pod(dump("all_reduce"), dump("read"), dump("all_reduce")), ("hang", ["1"], "low")),

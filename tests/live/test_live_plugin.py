@@ -171,3 +171,15 @@ def test_ragged():
     text = " ".join(pytester.runpytest_subprocess().stdout.str().split())
     assert f"test_ragged.py:{sync} compiled 4 graphs. Dimension 0 of input f32[?] takes 4 sizes from 40 to 90." in text
     assert "Dimension 0" not in pytester.runpytest_subprocess("--xla-no-graphs").stdout.str()
+
+
+def test_peak_memory(pytester):
+    body = "(): kept = torch.ones(1024, 1024).to('xla').exp(); torch_xla.sync()"
+    tests = (
+        f"@pytest.mark.xla_budget(peak_memory='{limit}')\ndef test_{at}{body}\n"
+        for at, limit in enumerate(["9MiB", "7MiB"])
+    )
+    pytester.makepyfile(PRELUDE + "".join(tests))
+    result = pytester.runpytest_subprocess()
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["peak_memory * 7?MiB * 8MiB  breached"])

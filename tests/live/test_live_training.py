@@ -160,3 +160,8 @@ def test_what_xla_remarks_on(record, fault, rule, said):
     faulty, mended = (run.report().findings for run in record(f"jax {fault}", f"jax {fault} mended=True", **FOUR))
     assert [said in each.message for each in faulty if each.rule == rule] == [True]
     assert rule not in [each.rule for each in mended]
+
+
+def test_a_list_of_losses_is_a_leak(record):
+    (leaking,) = record("torch loop steps=40 kept=[]")
+    assert "1 a step" in warnings(leaking)["tensor-leak"].message

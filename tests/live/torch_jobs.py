@@ -30,7 +30,9 @@ def padded(size, multiple):
     return -(-size // multiple) * multiple
 
 
-def loop(steps=24, accumulate=1, sync=True, read=None, compiled=False, breaks=False, ragged=False, multiple=1):
+def loop(
+    steps=24, accumulate=1, sync=True, read=None, compiled=False, breaks=False, ragged=False, multiple=1, kept=None
+):
     model = Net(breaks).to("xla")
     forward = torch.compile(model, backend="openxla") if compiled else model
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
@@ -45,6 +47,8 @@ def loop(steps=24, accumulate=1, sync=True, read=None, compiled=False, breaks=Fa
                 continue
             optimizer.step()
             optimizer.zero_grad()
+        if kept is not None:
+            kept.append(loss.detach())
         if sync:
             torch_xla.sync()
         if read == "after-step":

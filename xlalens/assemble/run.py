@@ -13,6 +13,7 @@ from xlalens.assemble.draft import Draft
 from xlalens.assemble.histories import describe_attempts
 from xlalens.assemble.launches import by_launch
 from xlalens.assemble.marks import messages_once
+from xlalens.assemble.memory import memory_of
 from xlalens.assemble.paths import process_number
 from xlalens.assemble.processes import processes_of
 from xlalens.assemble.progress import progress_of
@@ -20,7 +21,7 @@ from xlalens.assemble.restarts import Restarts
 from xlalens.assemble.segments import build_segment
 from xlalens.assemble.workers import SameReports, identify
 from xlalens.collect.event_store import EventStore
-from xlalens.collect.formats import DEBUG, EVENTS, GRAPHS, JAX, LAUNCHES
+from xlalens.collect.formats import DEBUG, EVENTS, GRAPHS, JAX, LAUNCHES, MEMORY
 from xlalens.collect.merge import LogFacts
 from xlalens.model.common import Problem, natural
 from xlalens.model.events import Excerpt, Said
@@ -81,6 +82,7 @@ def _output(draft: Draft, attempt_starts: tuple[int, ...], restarts: Restarts) -
         log=draft.log,
         label=draft.label,
         worker=draft.worker,
+        writer=draft.worker or draft.path_number,
         process=process or process_number(draft.file),
         clock=draft.clock.clock,
         attempt_starts=attempt_starts,
@@ -89,6 +91,7 @@ def _output(draft: Draft, attempt_starts: tuple[int, ...], restarts: Restarts) -
         events=tuple(draft.events),
         uses=(*draft.facts.of(GRAPHS).uses(), *draft.facts.of(DEBUG).uses()),
         jax=tuple(messages_once(draft.facts.of(JAX).records)),
+        memory=memory_of(draft.facts.of(MEMORY).records, draft.facts.of(DEBUG).compiles),
         ending=draft.ending,
         excerpt=Excerpt(partial(_kept_lines, events, draft.clock), events.whole_from),
         has_reports=bool(draft.series),

@@ -1,4 +1,4 @@
-"""`xlalens hlo stats`, `hlo diff` and `hlo extract`."""
+"""`xlalens hlo stats`, `hlo memory`, `hlo diff` and `hlo extract`."""
 
 import re
 from pathlib import Path
@@ -33,28 +33,62 @@ def stats(shared: Shared, paths: Paths) -> None:
 
 @app.command()
 @with_shared
+def memory(
+    shared: Shared,
+    paths: Paths,
+    capacity: Annotated[str | None, typer.Option(metavar="SIZE", help="One device's memory, as in 32GiB.")] = None,
+) -> None:
+    """Each program's peak memory, what fills it, and what would help.
+
+    Example: xlalens hlo memory xla_dump/ --capacity 32GiB
+    """
+    from xlalens.analysis.hlo.memory import hlo_memory
+    from xlalens.analysis.plot.results import memory_charts
+    from xlalens.cli.shell import read, show, warn
+    from xlalens.model.memory import parse_size
+    from xlalens.questions.reading import PROGRAMS
+    from xlalens.render.memory import layout_memory
+
+    room = parse_size(capacity) if capacity is not None else None
+    if capacity is not None and not room:
+        raise XlalensError(f"--capacity takes a size, as in 32GiB, not {capacity!r}.")
+    loaded = read(paths, shared, PROGRAMS)
+    result = hlo_memory(loaded.run, room)
+    if not shared.output or shared.output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        show(result, layout_memory(result), shared, loaded, lambda: memory_charts(result))
+        return
+    from xlalens.render.plot import save_picture
+
+    if not (charts := memory_charts(result)):
+        raise XlalensError(f"There is nothing to draw, as {loaded.run.name} has no whole module that is scheduled.")
+    save_picture(charts, shared.output, loaded.run.inputs)
+    warn(result.problems, shared.strict)
+
+
+@app.command()
+@with_shared
 def diff(
     shared: Shared,
-    before: Annotated[str, typer.Argument(metavar="A", help="A file that holds a module.")],
+    before: Annotated[str, typer.Argument(metavar="A", help="A file that holds a module, or a dump folder.")],
     after: Annotated[str, typer.Argument(metavar="B", help="Another, or the same with --modules.")],
     modules: Annotated[
         str | None, typer.Option(metavar="M,N", help="Which distinct module of A and of B, from 1.")
     ] = None,
 ) -> None:
-    """How two modules differ, leaving numbering, order and metadata aside.
+    """How two modules or dump folders differ, and what that costs.
 
     Example: xlalens hlo diff graphs.txt.0 graphs.txt.0 --modules 1,2
     """
-    from xlalens.analysis.hlo.diff import hlo_diff
+    from xlalens.analysis.hlo.commits import hlo_diff
     from xlalens.cli.shell import read, show
-    from xlalens.questions.reading import MODULES
+    from xlalens.questions.reading import PROGRAMS
     from xlalens.render.hlo import layout_diff
 
     picks = re.fullmatch(r"([1-9]\d{0,8}), ?([1-9]\d{0,8})", modules or "")
     if modules and not picks:
         raise XlalensError(f"--modules takes two numbers from 1, as in 1,2, not {modules!r}.")
-    old = read([before], shared, MODULES).run
-    new = old if after == before else read([after], shared, MODULES).run
+    old = read([before], shared, PROGRAMS).run
+    new = old if after == before else read([after], shared, PROGRAMS).run
     result = hlo_diff(old, new, (int(picks[1]), int(picks[2])) if picks else (None, None))
     show(result, layout_diff(result), shared, None, other_inputs=old.inputs + new.inputs)
 

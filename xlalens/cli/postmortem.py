@@ -31,7 +31,7 @@ def postmortem(
     Example: xlalens postmortem logs/
     """
     from xlalens.analysis.plot.results import failure_charts
-    from xlalens.cli.shell import read, show
+    from xlalens.cli.shell import chosen, read, show
     from xlalens.questions import failures
     from xlalens.questions.reading import FAILURES
     from xlalens.render.postmortem import layout_postmortem
@@ -39,6 +39,9 @@ def postmortem(
     loaded = read(paths, shared, FAILURES)
     good = failures.load_baseline(baseline, loaded) if baseline else None
     found = failures.postmortem(loaded, good)
+    if len(found.workers) > 1 and (again := failures.with_programs(loaded, found)):
+        loaded = chosen(again, shared)
+        found = failures.postmortem(loaded, good)
     is_page = shared.form is Format.html
     blocks = layout_postmortem(found, every_worker=is_page, every_sign=why or is_page)
     show(found, blocks, shared, loaded, lambda: failure_charts(found), good.run.inputs if good else ())

@@ -20,6 +20,7 @@ from xlalens.parsing.graph_scan import scan_graphs
 from xlalens.parsing.jax import scan_jax
 from xlalens.parsing.landmarks import Follows
 from xlalens.parsing.marks import MarkLine, MarkScanner
+from xlalens.parsing.memory import MemoryLine, scan_memory
 from xlalens.parsing.metric_scan import MetricScanner
 from xlalens.parsing.scanning import Scanned, Scanner
 from xlalens.parsing.steps.scan import StepScanner
@@ -98,6 +99,7 @@ LAUNCHES = Format("launches", _each_stream(lambda _: scan_launches), lambda _: L
 GRAPHS = Format("graphs", _each_stream(lambda _: scan_graphs), lambda _: GraphStore(), sees_bulk=True)
 DEBUG = Format("debug", _each_stream(lambda _: scan_debug), lambda _: GraphStore())
 JAX = Format("jax", _each_stream(lambda _: scan_jax), lambda _: Listed[JaxMessage]())
+MEMORY = Format("memory", _each_stream(lambda _: scan_memory), lambda _: Listed[MemoryLine]())
 EVENTS = Format(
     "events",
     _each_stream(lambda wanted: EventScanner(wanted.catalogue.signatures)),
@@ -114,7 +116,7 @@ STEPS = Format("steps", _scan_steps, StepStore, anchors=True)
 EXTENT = Format("extent", _scan_extents, lambda _: ExtentStore(), sees_bulk=True)
 
 #: Steps and extents come after the formats whose records anchor them.
-FORMATS: tuple[Format[Store], ...] = (METRICS, LAUNCHES, GRAPHS, DEBUG, JAX, EVENTS, MARKS, STEPS, EXTENT)
+FORMATS: tuple[Format[Store], ...] = (METRICS, LAUNCHES, GRAPHS, DEBUG, JAX, MEMORY, EVENTS, MARKS, STEPS, EXTENT)
 
 
 def formats_for(wanted: Wanted) -> dict[str, Format[Store]]:

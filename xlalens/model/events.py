@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from xlalens.model.memory import Shortage
 from xlalens.model.time import Time
 
 Kind = Literal[
@@ -111,6 +112,7 @@ class Event:
     #: The distances from the message to its first and last line.
     span: tuple[int, int] = (0, 0)
     allocations: tuple[Allocation, ...] = ()
+    shortage: Shortage | None = None
     #: How many like it came before it and were not kept.
     unkept: int = 0
     #: The id of the worker that it is about, once workers are settled.

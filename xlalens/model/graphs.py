@@ -73,6 +73,10 @@ class GraphText:
     def text(self) -> str:
         return zlib.decompress(self.packed).decode(errors="replace")
 
+    @property
+    def opening(self) -> str:
+        return zlib.decompressobj().decompress(self.packed, 1000).decode(errors="replace")
+
 
 @dataclass(frozen=True, slots=True)
 class GraphUse:

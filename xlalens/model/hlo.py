@@ -46,6 +46,8 @@ class Shape:
     element_bits: int | None = None
     memory_space: int = 0
     elements: tuple[Shape, ...] = ()
+    #: The number of elements is padded to a multiple of this, as `L(n)` says.
+    alignment: int = 0
 
     def __str__(self) -> str:
         """Without the layout."""
@@ -93,7 +95,10 @@ class Shape:
                     *(-(-dim // size) for dim, size in zip(dims[-len(tile) :], tile, strict=True)),
                     *tile,
                 ]
-        return -(-prod(dims) * bits // 8)
+        count = prod(dims)
+        if tiled and self.alignment:
+            count += -count % self.alignment
+        return -(-count * bits // 8)
 
 
 class Metadata(NamedTuple):

@@ -13,6 +13,7 @@ from xlalens.model.common import Evidence, Problem
 from xlalens.model.events import Ending, Event, Excerpt, Level
 from xlalens.model.graphs import Graph, JaxMessage, Uses
 from xlalens.model.marks import Mark, MarkKind, total_duration
+from xlalens.model.memory import ProgramMemory
 from xlalens.model.metrics import COMPILE, SERVER_COMPILE
 from xlalens.model.places import Label, Log
 from xlalens.model.segments import Segment, running_totals
@@ -64,6 +65,8 @@ class Output:
     label: Label
     #: None for a launcher's own lines.
     worker: str | None
+    #: Its worker, or for a file of XLA's dump, which is no worker's output, the worker number in its path.
+    writer: str | None
     #: What tells the processes of one worker apart. Their stdout and stderr have the same.
     process: str
     clock: Clock
@@ -74,6 +77,7 @@ class Output:
     events: tuple[Event, ...]
     uses: tuple[Uses, ...]
     jax: tuple[JaxMessage, ...]
+    memory: tuple[ProgramMemory, ...]
     ending: Ending | None
     excerpt: Excerpt
     has_reports: bool
@@ -101,6 +105,7 @@ class Output:
             events=tuple(each for each in self.events if is_in(each.order)),
             uses=tuple(each for each in uses if each.orders),
             jax=tuple(each for each in self.jax if is_in(each.order)),
+            memory=tuple(each for each in self.memory if is_in(each.order)),
             ending=self.ending if self.ending and is_in(self.ending.order) else None,
         )
 

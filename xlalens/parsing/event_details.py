@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from itertools import islice
+from typing import Literal
 
 from xlalens.model.events import Allocation, Origin, gist
 from xlalens.model.graphs import Frame
+from xlalens.model.memory import Shortage, parse_size
 
 _PYTHON_FRAME = re.compile(r'\s*File "([^"]+)", line (\d{1,9}),? in (\S+)')
 _NATIVE_FRAME = re.compile(
@@ -16,6 +18,10 @@ _TASK_LIST = re.compile(r"[Tt]imed out task names:|tasks are unhealthy[^:]*:|abs
 _CULPRITS = re.compile(r"(?:Potential culprit workers|The hosts? (?:that [\w ]+|are)): *(.+)")
 _FIELDS = {"Shape": "shape", "Extra memory due to padding": "padding", "Operator": "operator"}
 _MOST_FRAMES, _MOST_ALLOCATIONS, _MOST_WORKERS = 20, 5, 4096
+_SUMMARY_LINES = 12
+_CAPACITY = r"Used \S+ of (\S+) hbm|exceeds available HBM \((\S+)\)"
+_ARGUMENTS = r"\barguments +(\d\S*) *(?:\n|$)"
+_TEMPORARIES = r"\bprogram +(\d\S*) *(?:\n|$)|HLO temporaries \((\S+)\)"
 _FINALIZERS = ("__del__", "_exitfunc", "_run_exitfuncs", "_run_finalizers", "_shutdown")
 _ENTRY_POINT = re.compile(r"(?i)main|(?:^|_)(?:run|launch|start|train|fit|worker|wrap|wrapper|fn)(?:_|$)|<lambda>")
 _STATUS = re.compile(r"(?:exitcode\s*|Exit code): +(?P<status>-?\d+)|\bexited\s+on\s+signal\s+(?P<signal>\d+)")
@@ -104,3 +110,18 @@ def allocations_in(lines: Sequence[str]) -> tuple[Allocation, ...]:
         elif found and key in _FIELDS:
             found[-1][_FIELDS[key]] = value[:300]
     return tuple(Allocation(**fields) for fields in found[:_MOST_ALLOCATIONS])
+
+
+def shortage_in(lines: Sequence[str]) -> Shortage | None:
+    """From the summary that opens XLA's out-of-memory report, or the one sentence that newer versions print."""
+    text = "\n".join(lines[:_SUMMARY_LINES])
+    capacity, arguments, temporaries = (
+        parse_size(found[found.lastindex or 0]) if (found := re.search(pattern, text)) else None
+        for pattern in (_CAPACITY, _ARGUMENTS, _TEMPORARIES)
+    )
+    if arguments is None and temporaries is None:
+        return None
+    dominant: Literal["arguments", "temporaries"] = (
+        "arguments" if (arguments or 0) > (temporaries or 0) else "temporaries"
+    )
+    return Shortage(capacity, arguments, temporaries, dominant)

@@ -23,6 +23,7 @@ from xlalens.parsing.event_details import (
     allocations_in,
     frames_in,
     origin_of,
+    shortage_in,
     stack_in,
     status_in,
     workers_in,
@@ -358,7 +359,7 @@ def _with_details(event: Event, line: _Line, following: list[_Line]) -> Event:
         distance = following[0].order - line.order
         event = replace(event, context=((distance, texts[0].strip()[:_LONGEST_TEXT]),), span=(0, distance))
     if signature.kind == "device-oom":
-        return replace(event, allocations=allocations_in(texts))
+        return replace(event, allocations=allocations_in(texts), shortage=shortage_in([line.text, *texts]))
     if signature.role == "fallout" or signature.accuses:
         own = [
             each.text

@@ -1,5 +1,6 @@
 """Parses the frames and the lazy IR of a graph dump, with grammars/graph_dump.lark."""
 
+import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -13,14 +14,15 @@ from xlalens.model.hlo import PARAMETERS, Computation, Instruction, Metadata, Mo
 from xlalens.parsing.hlo_values import parse_shape
 
 _NODE = r"%(<ID>) = (<SHAPE>) (<OP>)(<OPERANDS>)"
+_NOT_THE_JOBS = re.compile(r"^<eval_with_key>|/xlalens/testing/")
 #: These repeat the shape, or say where a node came from rather than what it does.
 _INCIDENTAL = ("xla_shape", "scope", "device", "location", "ROOT")
 
 
 def frames_among(tokens: Sequence[Token]) -> tuple[Frame, ...]:
-    """Without those of the code that torch.fx writes, whose file has a new number each time."""
+    """Without our plugin's, and those of the code that torch.fx writes, whose file has a new number each time."""
     frames = (_frame(token) for token in tokens if token.type == "FRAME")
-    return tuple(frame for frame in frames if not frame.file.startswith("<eval_with_key>"))
+    return tuple(frame for frame in frames if not _NOT_THE_JOBS.search(frame.file))
 
 
 def _frame(text: str) -> Frame:

@@ -42,7 +42,7 @@ def _array(text: str) -> Shape:
         raise ParseError(text)
     # What follows P is the physical shape of a sparse array, with layouts of its own.
     order, _, details = layout.strip().partition("P(")[0].partition(":")
-    tiles, bits, space = (re.search(rf"(?<![A-Z]){letter}((?:\([\d,]+\))+)", details) for letter in "TES")
+    tiles, bits, space, alignment = (re.search(rf"(?<![A-Z]){letter}((?:\([\d,]+\))+)", details) for letter in "TESL")
     return Shape(
         dtype=dtype.strip(),
         dims=tuple(None if dim == "?" else _numbers(dim)[0] for dim in dims),
@@ -52,6 +52,7 @@ def _array(text: str) -> Shape:
         tiles=tuple(tile for each in tiles[1].split(")(") if all(tile := _numbers(each)) and tile) if tiles else (),
         element_bits=sum(_numbers(bits[1])) if bits else None,
         memory_space=sum(_numbers(space[1])) if space else 0,
+        alignment=sum(_numbers(alignment[1])) if alignment else 0,
     )
 
 
@@ -63,6 +64,8 @@ def _shape_parser() -> Lark:
 @lru_cache(_CACHED)
 def parse_shape(text: str) -> Shape:
     """Raises a LarkError if it isn't one."""
+    # A buffer that custom calls pass on holds one array.
+    text = text_pattern("hlo", r"\bb\((<ARRAY>)\)").sub(r"\1", text) if "b(" in text else text
     if not text.startswith("("):
         return _array(text)
     # The tuples of loops hold hundreds of arrays, and are seldom nested.

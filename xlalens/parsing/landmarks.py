@@ -19,7 +19,7 @@ from xlalens.framing.cells import cells, distinct, forms, shifted, word, words
 from xlalens.framing.stream import Stream
 from xlalens.grammar import pattern
 from xlalens.model.arrays import Bytes, Ints
-from xlalens.model.metrics import CACHE_HITS, FALLBACK_PREFIX, SYNCS, TRACKED
+from xlalens.model.metrics import CACHE_HITS, FALLBACK_PREFIX, SYNCS, TENSORS_FREED, TENSORS_MADE, TRACKED
 from xlalens.parsing.amounts import decode_form, unit_of
 from xlalens.parsing.metric_lines import select, tidy
 from xlalens.parsing.metrics import unreadable
@@ -28,7 +28,7 @@ from xlalens.parsing.scanning import count_of, offsets_of
 _OPENING = r"(?:(<METRIC>)|<COUNTER>) (<NAME>)\n"
 _NUMBER = r"(?:  <SAMPLES> |  <VALUE> |<STEP_OPEN>)(<INT>)\]?\n"
 _TOTAL = r"  <TOTAL> (<AMOUNT>)(?:\n|(?<!\d))"
-_FOLLOWED_COUNTERS = (SYNCS, CACHE_HITS, FALLBACK_PREFIX)
+_FOLLOWED_COUNTERS = (SYNCS, CACHE_HITS, TENSORS_MADE, TENSORS_FREED, FALLBACK_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Follows:
         return name in TRACKED or (not name.startswith("Xrt") and any(fnmatchcase(name, glob) for glob in self.globs))
 
     def counter(self, name: str) -> bool:
-        return name in ("", SYNCS, CACHE_HITS) or name.startswith(FALLBACK_PREFIX) or self.metric(name)
+        return name in ("", *_FOLLOWED_COUNTERS) or name.startswith(FALLBACK_PREFIX) or self.metric(name)
 
 
 class Kind(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from xlalens.assemble.narrowing import narrowed
 from xlalens.assemble.run import assemble
-from xlalens.collect.formats import EVENTS, EXTENT, GRAPHS, LAUNCHES, MARKS, METRICS, STEPS, Wanted
+from xlalens.collect.formats import DEBUG, EVENTS, EXTENT, GRAPHS, LAUNCHES, MARKS, MEMORY, METRICS, STEPS, Wanted
 from xlalens.collect.lines import LineReader
 from xlalens.collect.merge import LogFacts
 from xlalens.collect.read import Files, Settings, logs_in, read_logs
@@ -20,6 +20,7 @@ _ATTEMPTS = tuple(each.name for each in (METRICS, LAUNCHES, EVENTS, MARKS, STEPS
 EVERYTHING = Wanted()
 FAILURES = Wanted(_ATTEMPTS, every_step=False)
 MODULES = Wanted((GRAPHS.name,))
+PROGRAMS = Wanted((GRAPHS.name, DEBUG.name, MEMORY.name))
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,20 @@
 """Lays out the results of the `hlo` commands."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
-from xlalens.analysis.hlo.diff import Change, HloDiff
+from xlalens.analysis.hlo.commits import HloDiff, Pair, Totals
+from xlalens.analysis.hlo.diff import Change
+from xlalens.analysis.hlo.dumps import dump_file
 from xlalens.analysis.hlo.extract import Extracted
-from xlalens.analysis.hlo.stats import HloStats, ModuleStats, Tensor
+from xlalens.analysis.hlo.stats import Collective, HloStats, ModuleStats, Tensor
 from xlalens.model.wording import digits, listed, plural, size
 from xlalens.render.document import Block, Item, Paragraph, Table, closing, place
 
 _MOST_MODULES = 15
 _MOST_TENSORS = 5
-_MOST_CHANGES = 20
+_MOST_CHANGES, _FEW_CHANGES = 20, 8
 _NAME_WIDTH = 32
 
 
@@ -42,11 +44,13 @@ def _ranking(modules: list[ModuleStats], printed: int) -> Iterator[Block]:
         f"{len(modules):,} distinct modules{again}" + (f"; {incomplete:,} incomplete." if incomplete else "."), "strong"
     )
     ranked = sorted(modules, key=lambda module: (-module.looped_flops, -module.instructions))
+    # torch_xla's graphs all have the same name, but for a number.
+    is_named = all(dump_file(each.file) for each in modules)
     rows = [
         [
-            _short(place(PurePath(each.file).name, each.line)),
+            _short(each.name if is_named else place(PurePath(each.file).name, each.line)),
             f"{each.instructions:,}",
-            _flops(each.looped_flops),
+            _work(each),
             _size(each.parameter_bytes),
             _size(each.output_bytes),
         ]
@@ -55,7 +59,17 @@ def _ranking(modules: list[ModuleStats], printed: int) -> Iterator[Block]:
     caption = "Most work first, with loops of known length multiplied out. Give one module for its details."
     if ranked[_MOST_MODULES:]:
         caption += f" --format json lists the other {len(ranked) - _MOST_MODULES:,}."
-    yield Table(["module at", "ops", "work", "parameters", "outputs"], rows, caption=caption)
+    if any(each.opaque for each in ranked[:_MOST_MODULES]):
+        caption += " A + stands for custom calls and the like, whose work is not counted."
+    yield Table(["module" if is_named else "module at", "ops", "work", "parameters", "outputs"], rows, caption=caption)
+    if is_named and (collectives := [each for module in ranked for each in module.collectives]):
+        yield _collectives(sorted(collectives, key=lambda each: -each.looped_bytes)[:_MOST_TENSORS])
+
+
+def _work(module: ModuleStats) -> str:
+    if not module.looped_flops:
+        return "not counted" if module.opaque else "no dots"
+    return _flops(module.looped_flops) + (" +" if module.opaque else "")
 
 
 def _module(module: ModuleStats) -> Iterator[Block]:
@@ -65,7 +79,7 @@ def _module(module: ModuleStats) -> Iterator[Block]:
         "strong",
     )
     yield Paragraph(f"Parameters: {_size(module.parameter_bytes)}. Outputs: {_size(module.output_bytes)}.")
-    work = f"Dots and convolutions: {_flops(module.flops)}"
+    work = f"Dots and convolutions: {_flops(module.flops) if module.flops else 'none that could be counted'}"
     if module.looped_flops != module.flops:
         work += f" with each loop taken once, {_flops(module.looped_flops)} with loops multiplied out"
     yield Paragraph(f"{work}.")
@@ -73,7 +87,7 @@ def _module(module: ModuleStats) -> Iterator[Block]:
         counted = plural(module.uncertain, "dot or collective", "dots and collectives")
         yield Paragraph(f"Counted once, though under a branch or a loop of unknown length: {counted}.")
     if module.opaque:
-        left_out = plural(module.opaque, "custom call or unsized dot", "custom calls and unsized dots")
+        left_out = plural(module.opaque, "custom call, solver or unsized dot", "custom calls, solvers and unsized dots")
         yield Paragraph(f"Not counted: the work of {left_out}.")
     yield Paragraph(f"Opcodes: {listed((f'{name} {count:,}' for name, count in module.opcodes.items()), 8)}.")
     if module.largest:
@@ -85,18 +99,24 @@ def _module(module: ModuleStats) -> Iterator[Block]:
             f"Tiles add {size(module.padding_bytes)} over all tensors, which are not all alive at once.",
         )
     if module.collectives:
-        rows = [
-            [
-                each.opcode,
-                str(each.group_size or "-"),
-                f"{each.count:,}",
-                size(each.bytes),
-                f"{each.looped_count:,}",
-                size(each.looped_bytes),
-            ]
-            for each in module.collectives
+        yield _collectives(module.collectives)
+
+
+def _collectives(collectives: list[Collective]) -> Table:
+    columns = ["collectives", "group", "static", "bytes", "with loops", "bytes", "most from"]
+    rows = [
+        [
+            each.opcode,
+            str(each.group_size or "-"),
+            f"{each.count:,}",
+            size(each.bytes),
+            f"{each.looped_count:,}",
+            size(each.looped_bytes),
+            PurePath(next(iter(each.sources), "-")).name[-18:],
         ]
-        yield Table(["collectives", "group", "static", "bytes", "with loops", "bytes"], rows)
+        for each in collectives
+    ]
+    return Table(columns, rows, "lrrrrrl")
 
 
 def _tensors(title: str, tensors: list[Tensor], caption: str) -> Table:
@@ -112,11 +132,11 @@ def _tensors(title: str, tensors: list[Tensor], caption: str) -> Table:
     return Table([title, "size", "padding", "from"], rows, "lrrl", caption)
 
 
-def change_lines(changes: list[Change]) -> list[str]:
+def change_lines(changes: list[Change], most: int = _MOST_CHANGES) -> list[str]:
     """The first causes, and a count of what follows from them."""
     causes = [change for change in changes if not change.follows] or changes
     lines = []
-    for change in causes[:_MOST_CHANGES]:
+    for change in causes[:most]:
         if change.before is None or change.after is None:
             text = f"+ {change.after}" if change.before is None else f"- {change.before}"
         else:
@@ -126,8 +146,8 @@ def change_lines(changes: list[Change]) -> list[str]:
             if change.after_line or change.before_line
             else text
         )
-    if causes[_MOST_CHANGES:]:
-        lines.append(f"and {len(causes) - _MOST_CHANGES:,} more")
+    if causes[most:]:
+        lines.append(f"and {len(causes) - most:,} more")
     if len(changes) > len(causes):
         lines.append(f"and {len(changes) - len(causes):,} more that follow from these")
     return lines
@@ -141,10 +161,44 @@ def layout_diff(result: HloDiff) -> list[Block]:
             Paragraph("The modules are the same, but for numbering, order and metadata.", "good"),
             *closing(notes, result.problems),
         ]
-    kinds = Counter(change.cause for change in result.changes if not change.follows)
-    sizes = f"{result.before.instructions:,} instructions, then {result.after.instructions:,}"
-    title = f"The modules differ in {listed(kinds) or 'structure'}: {sizes}."
-    return [Item(title, code=change_lines(result.changes)), *closing(notes, result.problems)]
+    blocks: list[Block] = [Item("What it costs", costs, leads=True)] if (costs := list(_costs(result.totals))) else []
+    if len(result.modules) > 1 or result.only_before or result.only_after:
+        blocks.append(Paragraph(_pairing(result)))
+    if result.changes:
+        kinds = Counter(change.cause for change in result.changes if not change.follows)
+        sizes = f"{result.before.instructions:,} instructions, then {result.after.instructions:,}"
+        subject = f"The two {result.after.name}" if len(result.modules) > 1 else "The modules"
+        title = f"{subject} differ in {listed(kinds) or 'structure'}: {sizes}."
+        blocks.append(Item(title, code=change_lines(result.changes, _FEW_CHANGES if costs else _MOST_CHANGES)))
+    return [*blocks, *closing(notes, result.problems)]
+
+
+def _moved(pair: Pair, show: Callable[[int], str]) -> str | None:
+    if pair.before is None or pair.after is None or pair.before == pair.after:
+        return None
+    difference = f"{'+' if pair.after > pair.before else '-'}{show(abs(pair.after - pair.before))}"
+    return f"from {show(pair.before)} to {show(pair.after)} ({difference})"
+
+
+def _costs(totals: Totals) -> Iterator[str]:
+    if moved := _moved(totals.peak, size):
+        yield f"Peak memory goes {moved}."
+    if moved := _moved(totals.flops, _flops):
+        yield f"Dots and convolutions go {moved}."
+    for each in totals.collectives:
+        where = f", at {listed(PurePath(source).name for source in each.sources)}" if each.sources else ""
+        yield f"{each.opcode} goes {_moved(Pair(each.before, each.after), size)}{where}."
+    if moved := _moved(totals.donated, size):
+        is_lost = (totals.donated.after or 0) < (totals.donated.before or 0)
+        yield f"{'Donation is lost: d' if is_lost else 'D'}onated arguments go {moved}."
+
+
+def _pairing(result: HloDiff) -> str:
+    differing = [each.after.name for each in result.modules if not each.same]
+    sentences = [f"{len(differing):,} of {plural(len(result.modules), 'pair')} of modules differ."]
+    for title, names in (("Changed", differing), ("Gone", result.only_before), ("New", result.only_after)):
+        sentences += [f"{title}: {listed(dict.fromkeys(names))}."] if names else []
+    return " ".join(sentences)
 
 
 def layout_extract(result: Extracted) -> list[Block]:

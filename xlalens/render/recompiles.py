@@ -1,5 +1,6 @@
 """Lays out recompiles."""
 
+from xlalens.analysis.recompiles.divergence import ADVICE
 from xlalens.analysis.recompiles.result import Recompiles
 from xlalens.analysis.recompiles.sites import Site
 from xlalens.model.wording import duration, plural
@@ -18,8 +19,9 @@ def layout_recompiles(result: Recompiles, every_place: bool = False) -> list[Blo
         else "Nothing keeps recompiling"
     )
     blocks: list[Block] = [
-        Paragraph(f"{verdict}: {plural(result.graphs, 'distinct graph')}{ran}.", "bad" if lasting else "good")
+        Item(each.message, [ADVICE], each.evidence, "bad", leads=True) for each in result.diverged[:3]
     ]
+    blocks += [Paragraph(f"{verdict}: {plural(result.graphs, 'distinct graph')}{ran}.", "bad" if lasting else "good")]
     shown = result.sites if every_place else result.sites[: max(min(lasting, _MOST_SITES), 3)]
     explained: set[tuple[str, str]] = set()
     for site in shown:

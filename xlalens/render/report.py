@@ -1,13 +1,14 @@
 """Lays out a report."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 
 from xlalens.analysis.report.findings.finding import Finding
 from xlalens.analysis.report.headline import Headline
 from xlalens.analysis.report.result import Report, SegmentReport, WorkerReport
 from xlalens.analysis.report.samples import MetricSummary
 from xlalens.model.metrics import COMPILE, EXECUTE, STEP_TIME
-from xlalens.model.wording import digits, duration, percent, plural, workers_named
+from xlalens.model.wording import digits, duration, percent, plural, size, workers_named
 from xlalens.render.document import Block, Heading, Item, Paragraph, Table, Tone, closing, place, span, tight
 
 #: More workers or segments than this are folded.
@@ -110,6 +111,9 @@ def _headline(report: Report) -> Iterator[Block]:
     if worst:
         yield Paragraph(f"At worst: {', '.join(worst)}.")
     yield from _pace(summary)
+    if summary.peak_memory:
+        program = PurePath(summary.largest_program or "").name
+        yield Paragraph(f"The largest program, {program}, takes {size(summary.peak_memory)} on a device.")
     if summary.warm_up == "ongoing":
         yield Paragraph("Warm-up is not seen to end: the job compiled well past its first steps.")
     elif summary.warm_up == "ended":

@@ -3,6 +3,7 @@
 import glob
 import io
 import os
+import re
 import shutil
 import stat
 import sys
@@ -18,6 +19,11 @@ from xlalens.sources.remote import is_url, list_urls, open_url
 
 STDIN = "-"
 _NEVER_LOGS = {"__pycache__", "node_modules", "site-packages", "__MACOSX"}
+
+#: What XLA dumps beside its text: LLVM's IR, assembly, objects, protobufs and its own settings.
+_COMPILER_FILE = re.compile(
+    r"(?:\d+\.)?module_\d{4,}\..*\.(?:ll|o|s|ptx|cubin|mlir|pb|pbtxt|dot|html|debug_options|flagfile)$"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +153,7 @@ def _children(folder: str, problems: list[Problem]) -> Iterator[tuple[str, os.st
         problems.append(Problem(folder, None, f"can't be listed: {reason(error)}"))
         return
     for name in names:
-        if is_hidden(name):
+        if is_hidden(name) or _COMPILER_FILE.match(name):
             continue
         path = os.path.join(folder, name)
         try:

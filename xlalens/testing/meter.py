@@ -9,6 +9,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -150,6 +151,10 @@ class Measurement:
             lambda *asked: list(filter(None, [self.percentile(*asked)])),
             for_all_samples="Raise XLA_METRICS_SAMPLES, or accept them with allow_recent=True.",
         )
+        if self._dump and "peak_memory" in budgets:
+            measured = replace(
+                measured, largest_program=self._dump.largest_program(self._first_graph, self._last_graph)
+            )
         verdicts = judge(parse_budgets(budgets), measured, allow_recent)
         if any(verdict.status != "kept" for verdict in verdicts):
             blocks = layout_verdicts(verdicts)

@@ -13,6 +13,7 @@ from xlalens.analysis.report.figures import ProcessFigures, fallback_ops
 from xlalens.analysis.report.samples import Percentile
 from xlalens.analysis.results import Result
 from xlalens.model.common import XlalensError
+from xlalens.model.memory import parse_size
 from xlalens.model.metrics import FAMILIES, HOST_READ
 from xlalens.model.wording import duration, plural
 
@@ -36,7 +37,10 @@ NAMES = (
     "warnings",
     "wall_time",
     "goodput",
+    "peak_memory",
 )
+
+_NO_MEMORY = "No compile gave its memory. PT_XLA_DEBUG_LEVEL=1 or XLA_FLAGS=--xla_dump_to=DIR makes each do so."
 
 Status = Literal["kept", "breached", "undecided"]
 
@@ -45,7 +49,7 @@ Status = Literal["kept", "breached", "undecided"]
 class Budget:
     name: str
     limit: float
-    unit: Literal["ns", "count", "share"]
+    unit: Literal["ns", "count", "share", "bytes"]
 
     @property
     def percentile(self) -> tuple[str, float] | None:
@@ -66,6 +70,8 @@ class Measured:
     #: The least and the most that `wall_time` and `goodput` can be, where a log gives them.
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     for_all_samples: str = "Set XLA_METRICS_FILE for a report at each step, or accept them with --allow-recent."
+    #: The peak memory of the program that takes most, and its name or place.
+    largest_program: tuple[int, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,10 @@ def _budget(name: str, value: object, place: str) -> Budget:
         raise XlalensError(f"{place}There is no budget called {name}. Did you mean {nearest}?")
     if name == "goodput":
         return Budget(name, _share(value, place), "share")
+    if name == "peak_memory":
+        if (limit := parse_size(str(value))) is None:
+            raise XlalensError(f"{place}The budget peak_memory takes a size, as in 12GiB, not {value!r}.")
+        return Budget(name, limit, "bytes")
     is_time = name.startswith((*_TIMES, "wall_time")) or bool(_PERCENTILE.fullmatch(name))
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-?\d\d?)? ?(\D*)", str(value).strip())
     number = float(found[1] + (found[2] or "")) if found else math.inf
@@ -152,6 +162,12 @@ def _judge(budget: Budget, measured: Measured, allow_recent: bool) -> Verdict:
 
     if budget.name in ("goodput", "wall_time"):
         return _judge_run(budget, measured)
+    if budget.name == "peak_memory":
+        if not measured.largest_program:
+            return verdict("undecided", None, None, _NO_MEMORY)
+        peak, program = measured.largest_program
+        is_kept = peak <= budget.limit
+        return verdict("kept", peak, peak) if is_kept else verdict("breached", peak, peak, f"It is that of {program}.")
     if budget.percentile:
         found = measured.percentiles(*budget.percentile)
         if not found:

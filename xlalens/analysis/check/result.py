@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from xlalens.analysis.check.budgets import Budget, Check, Measured, judge
 from xlalens.analysis.goodput.result import goodput
@@ -34,6 +35,8 @@ def check(
 
     warnings = [(finding.rule, finding.message) for finding in report.findings if finding.severity == "warning"]
     measured = Measured(report.processes, report.counters, percentiles, warnings, dict(_bounds(report, budgets)))
+    if (peak := report.summary.peak_memory) is not None:
+        measured = replace(measured, largest_program=(peak, report.summary.largest_program or ""))
     verdicts = judge(budgets, measured, allow_recent)
     allowed = ("kept", "undecided") if allow_undecided else ("kept",)
     return Check(report.problems, all(verdict.status in allowed for verdict in verdicts), verdicts, report.notes)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 
@@ -13,7 +14,11 @@ from xlalens.model.hlo import Computation, Instruction, Module, Shape
 _TRIP_COUNT = re.compile(r'known_trip_count\\?"\s*:\s*\{\s*\\?"n\\?"\s*:\s*\\?"?(\d{1,18})')
 #: Attributes that name a function of scalars, which an instruction applies to each element.
 _ELEMENTWISE = ("to_apply", "select", "scatter")
+PRODUCTS = ("dot", "ragged-dot", "scaled-dot", "convolution")
 _LONGEST_AXIS = 1 << 22
+
+#: For a called computation's parameter, what every call gives it.
+Passed = Mapping[tuple[str, str | None], Instruction]
 
 
 @dataclass
@@ -32,6 +37,7 @@ def calls(module: Module) -> dict[str, Calls]:
     called = {name for each in module.computations for used in each.instructions for _, name in used.callees()}
     found: defaultdict[str, Calls] = defaultdict(Calls)
     by_name = {each.name: each for each in module.computations}
+    passed = _passed_constants(module)
     # XLA wants a computation defined before its use, so callers come first when read backwards.
     for computation in reversed(module.computations):
         own = found[computation.name]
@@ -40,7 +46,7 @@ def calls(module: Module) -> dict[str, Calls]:
             own.fused = computation.name.startswith("fused") and not computation.is_entry
         for each in computation.instructions:
             for key, name in each.callees():
-                trips = _trips(each, computation, by_name) if key == "body" else None
+                trips = _trips(each, computation, by_name, passed) if key == "body" else None
                 callee = found[name]
                 callee.static += own.static
                 callee.runs += own.runs * (1 if trips is None else trips)
@@ -49,7 +55,19 @@ def calls(module: Module) -> dict[str, Calls]:
     return found
 
 
-def _trips(loop: Instruction, home: Computation, computations: Mapping[str, Computation]) -> int | None:
+def _passed_constants(module: Module) -> Passed:
+    """torch_xla's scan wraps its loop in a call, and passes the counter's first value in."""
+    found: defaultdict[tuple[str, str | None], list[Instruction]] = defaultdict(list)
+    for computation in module.computations:
+        named = {each.name: each for each in computation.instructions}
+        for each in (each for each in computation.instructions if each.opcode == "call"):
+            with suppress(LookupError):
+                for number, operand in enumerate(each.operands):
+                    found[each.callees()[0][1], str(number)].append(named[operand])
+    return {key: given[0] for key, given in found.items() if len({(each.opcode, each.literal) for each in given}) == 1}
+
+
+def _trips(loop: Instruction, home: Computation, computations: Mapping[str, Computation], passed: Passed) -> int | None:
     """As XLA noted it, or else from a counter that goes from one constant up to another, as that of a scan does."""
     if noted := _TRIP_COUNT.search(loop.attributes.get("backend_config", "")):
         return int(noted[1])
@@ -61,6 +79,8 @@ def _trips(loop: Instruction, home: Computation, computations: Mapping[str, Comp
         counter, limit = _operands(test, called["condition"])
         at = int(counter.attributes["index"])
         first, increase = _operands(_operands(loop, home)[0], home)[at], _operands(step, called["body"])[at]
+        if first.opcode == "parameter":
+            first = passed[home.name, first.literal]
         before, stride = _operands(increase, called["body"])
         if (increase.opcode, before.attributes["index"]) != ("add", str(at)):
             return None
@@ -84,10 +104,15 @@ def flops(instruction: Instruction, shapes: Mapping[str, Shape]) -> int | None:
     try:
         operands = [_dims(shapes[name]) for name in instruction.operands[:2]]
         result = _dims(instruction.shape)
-        if instruction.opcode == "dot":
-            contracted = re.findall(r"\d+", instruction.attributes.get("lhs_contracting_dims", ""))
-            return 2 * prod(result) * prod(operands[0][int(at)] for at in contracted)
-        return 2 * _convolution(instruction.attributes, operands[0], operands[1], result)
+        if instruction.opcode == "convolution":
+            return 2 * _convolution(instruction.attributes, operands[0], operands[1], result)
+        contracted, ragged = (
+            re.findall(r"\d+", instruction.attributes.get(key, ""))
+            for key in ("lhs_contracting_dims", "lhs_ragged_dims")
+        )
+        # Where the ragged dimension is summed over, the result has a slice for each group, and they share the work.
+        result = result[1:] if set(ragged) & set(contracted) else result
+        return 2 * prod(result) * prod(operands[0][int(at)] for at in contracted)
     except (LookupError, ValueError, ZeroDivisionError, OverflowError):
         return None
 

@@ -11,12 +11,8 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Literal
 
-from xlalens.analysis.hlo.modules import distinct, sightings
 from xlalens.analysis.hlo.nodes import Node, Numbering
-from xlalens.analysis.results import Result
-from xlalens.model.common import Problem, XlalensError
 from xlalens.model.hlo import CONSTANTS, PARAMETERS, Instruction, Module, Shape, without_collections
-from xlalens.model.run import Run
 
 Cause = Literal["shape", "dtype", "constant", "attribute", "sharding", "structure", "not-shown"]
 
@@ -40,43 +36,6 @@ class Change:
     before_line: int | None = None
     after_line: int | None = None
     shapes: tuple[Shape, Shape] | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Side:
-    file: str
-    line: int
-    name: str
-    instructions: int
-    complete: bool
-
-
-@dataclass(frozen=True)
-class HloDiff(Result):
-    before: Side
-    after: Side
-    same: bool
-    changes: list[Change]
-
-
-def hlo_diff(before: Run, after: Run, picks: tuple[int | None, int | None] = (None, None)) -> HloDiff:
-    problems = list(dict.fromkeys([*before.problems, *after.problems]))
-    (old_side, old), (new_side, new) = _chosen(before, picks[0], problems), _chosen(after, picks[1], problems)
-    changes = diff_modules(old, new)
-    return HloDiff(problems, old_side, new_side, not changes, changes)
-
-
-def _chosen(run: Run, pick: int | None, problems: list[Problem]) -> tuple[Side, Module]:
-    graphs = distinct(sightings(run, ("hlo", "ir")))
-    if (pick is None and len(graphs) > 1) or not 1 <= (pick or 1) <= len(graphs):
-        raise XlalensError(
-            f"{run.name} holds {len(graphs)} distinct modules. Pick by number from 1, as in --modules 1,2."
-        )
-    graph = graphs[(pick or 1) - 1]
-    module = graph.parse(problems)
-    assert module
-    size = sum(len(each.instructions) for each in module.computations)
-    return Side(graph.file, module.line, module.name, size, module.complete), module
 
 
 def diff_modules(before: Module, after: Module) -> list[Change]:

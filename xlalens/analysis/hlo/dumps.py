@@ -4,11 +4,11 @@ import os
 import re
 from typing import NamedTuple
 
-#: `module_0003.jit_step.cl_649364312.after_optimizations.txt`. Some versions put a time first.
+#: `module_0003.jit_step.cl_649364312.after_optimizations-live-range.txt`. Some versions put a time first.
 _NAME = re.compile(
-    r"(?:\d+\.)?module_(\d+)\.(.+?)(?:\.cl_\d+)?\.(\d{4}\..+|[^.]*(?:before|after)_[^.]+)\.(?:txt|hlo)(?:\.gz)?$"
+    r"(?:\d+\.)?module_(\d+)\.(.+?)(?:\.cl_\d+)?\.(\d{4}\..+|[^.-]*(?:before|after)_[^.-]+)(?:-([a-z-]+))?"
+    r"\.(?:txt|hlo)(?:\.\w+)?$"
 )
-_FIRST_STAGE = "before_optimizations"
 
 
 class DumpFile(NamedTuple):
@@ -16,6 +16,8 @@ class DumpFile(NamedTuple):
     number: int
     module: str
     stage: str
+    #: Empty for the module itself, and else such as `memory-usage-report`.
+    part: str
 
     @property
     def compile(self) -> tuple[str, int]:
@@ -24,10 +26,15 @@ class DumpFile(NamedTuple):
     @property
     def is_as_given(self) -> bool:
         """Whether it is the module as the program made it."""
-        return self.stage == _FIRST_STAGE
+        return self.stage == "before_optimizations"
+
+    @property
+    def lateness(self) -> tuple[bool, bool]:
+        """Greatest for the stage that runs, which the compiler's reports are about."""
+        return self.stage.endswith("after_optimizations"), not self.is_as_given
 
 
 def dump_file(path: str) -> DumpFile | None:
     folder, name = os.path.split(path)
     found = _NAME.match(name)
-    return DumpFile(folder, int(found[1]), found[2], found[3]) if found else None
+    return DumpFile(folder, int(found[1]), found[2], found[3], found[4] or "") if found else None

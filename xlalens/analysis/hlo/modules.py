@@ -1,8 +1,9 @@
 """The HLO modules of a log, in the order in which they were printed."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from xlalens.analysis.hlo.dumps import dump_file
 from xlalens.analysis.unread import nothing_found
 from xlalens.model.graphs import Graph
 from xlalens.model.run import Run
@@ -28,6 +29,17 @@ def sightings(run: Run, formats: tuple[str, ...] = ("hlo",)) -> list[Sighting]:
     return sorted(found, key=lambda each: (files[each.file], each.line))
 
 
+def last_stages(found: list[Sighting], asked_for: Collection[str]) -> list[Sighting]:
+    """Of each compile in a dump folder, the module as it runs. A file that was named is kept."""
+    chosen: dict[object, tuple[tuple[bool, bool], Sighting]] = {}
+    for each in found:
+        file = None if each.file in asked_for else dump_file(each.file)
+        key, rank = (file.compile, file.lateness) if file else ((each.file, each.line), (True, True))
+        if key not in chosen or rank > chosen[key][0]:
+            chosen[key] = rank, each
+    return [each for _, each in chosen.values()]
+
+
 def distinct(found: list[Sighting]) -> list[Graph]:
     return list({each.graph.text.key: each.graph for each in found}.values())
 
@@ -35,6 +47,8 @@ def distinct(found: list[Sighting]) -> list[Graph]:
 def _sightings(run: Run) -> Iterator[Sighting]:
     graphs = run.graphs
     for output in run.outputs:
-        for uses in output.uses:
+        # A buffer assignment quotes instructions, which are no module.
+        file = dump_file(output.log.name)
+        for uses in () if file and file.part else output.uses:
             if uses.kind in ("dump", "module") and uses.key in graphs:
                 yield from (Sighting(*output.log.place(order), graphs[uses.key]) for order in uses.orders)

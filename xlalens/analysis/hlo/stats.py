@@ -1,12 +1,12 @@
 """What is in each module of a log."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from xlalens.analysis.hlo.costs import Calls, calls, flops
-from xlalens.analysis.hlo.modules import distinct, sightings
+from xlalens.analysis.hlo.costs import PRODUCTS, Calls, calls, flops
+from xlalens.analysis.hlo.modules import distinct, last_stages, sightings
 from xlalens.analysis.results import Result
 from xlalens.model.graphs import Graph
 from xlalens.model.hlo import Instruction, Module, Shape
@@ -25,6 +25,8 @@ _COLLECTIVES = {
 }
 #: These hand on a tensor that another instruction made.
 _VIEWS = {"tuple", "get-tuple-element", "bitcast", "while", "conditional", "call", "opt-barrier", "after-all"}
+#: They do arithmetic that is not counted.
+_UNCOUNTED = ("custom-call", "fft", "cholesky", "triangular-solve")
 _LISTED = 10
 
 
@@ -50,6 +52,8 @@ class Collective:
     bytes: int
     looped_count: int
     looped_bytes: int
+    #: The looped bytes of each source line, the most first.
+    sources: dict[str, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +75,7 @@ class ModuleStats:
     looped_flops: int
     #: Dots, convolutions and collectives under a loop of unknown length or a branch. They count once.
     uncertain: int
-    #: Custom calls, and dots whose sizes aren't given. Their FLOPs are not counted.
+    #: Custom calls, FFTs, solvers, and dots whose sizes aren't given. Their FLOPs are not counted.
     opaque: int
     largest: list[Tensor]
     most_padded: list[Tensor]
@@ -84,21 +88,24 @@ class HloStats(Result):
 
 
 def hlo_stats(run: Run) -> HloStats:
-    problems, found = list(run.problems), sightings(run)
-    stats = {graph.text.key: _stats(graph, module) for graph in distinct(found) if (module := graph.parse(problems))}
+    problems, found = list(run.problems), last_stages(sightings(run), run.paths)
+    stats = {
+        graph.text.key: module_stats(graph, module) for graph in distinct(found) if (module := graph.parse(problems))
+    }
     return HloStats(problems, [replace(stats[each.graph.text.key], file=each.file, line=each.line) for each in found])
 
 
-def _stats(graph: Graph, module: Module) -> ModuleStats:
+def module_stats(graph: Graph, module: Module) -> ModuleStats:
     opcodes = Counter(each.opcode for computation in module.computations for each in computation.instructions)
     counts, entry = calls(module), module.entry
     static = looped = uncertain = opaque = 0
     collectives: dict[tuple[str, int | None], list[int]] = {}
+    sources: defaultdict[tuple[str, int | None], Counter[str]] = defaultdict(Counter)
     for computation in module.computations:
         own, shapes = counts[computation.name], {each.name: each.shape for each in computation.instructions}
         for each in computation.instructions:
             opcode = each.opcode.removesuffix("-start")
-            if opcode in ("dot", "convolution"):
+            if opcode in PRODUCTS:
                 work = flops(each, shapes)
                 static, looped = static + (work or 0) * own.static, looped + (work or 0) * own.runs
                 opaque, uncertain = opaque + (work is None), uncertain + own.uncertain
@@ -108,12 +115,17 @@ def _stats(graph: Graph, module: Module) -> ModuleStats:
                 added = own.static, own.static * moved, own.runs, own.runs * moved
                 collectives[key] = [sum(pair) for pair in zip(collectives.get(key, [0] * 4), added, strict=True)]
                 uncertain += own.uncertain
-            elif opcode in ("custom-call", "ragged-dot"):
+                sources[key].update({each.source: own.runs * moved} if each.source else {})
+            elif opcode in _UNCOUNTED:
                 opaque += not any(
                     word in each.attributes.get("custom_call_target", "") for word in ("Sharding", "SPMD")
                 )
+    described = [
+        Collective(*key, count, moved, looped_count, looped_bytes, dict(sources[key].most_common()))
+        for key, (count, moved, looped_count, looped_bytes) in collectives.items()
+    ]
     tensors = list(_tensors(module, counts))
-    tiled = any(shape.tiles for _, shape in tensors)
+    tiled = any(shape.tiles or shape.alignment for _, shape in tensors)
     return ModuleStats(
         file=graph.file,
         line=module.line,
@@ -138,9 +150,7 @@ def _stats(graph: Graph, module: Module) -> ModuleStats:
         most_padded=_described(
             heapq.nlargest(_LISTED, (pair for pair in tensors if _padding(pair[1])), lambda pair: _padding(pair[1]))
         ),
-        collectives=sorted(
-            (Collective(*key, *sums) for key, sums in collectives.items()), key=lambda each: -each.looped_bytes
-        ),
+        collectives=sorted(described, key=lambda each: -each.looped_bytes),
     )
 
 
@@ -150,7 +160,10 @@ def _moved(instruction: Instruction, shapes: dict[str, Shape]) -> int:
     # These give their operands back, before the result.
     if instruction.opcode.endswith("-start") and instruction.opcode != "all-reduce-start" and result.elements[1:]:
         result = result.elements[1]
-    return max(result.bytes or 0, sum(shapes[name].bytes or 0 for name in instruction.operands if name in shapes))
+    # These two are given the buffer to write into, and offsets, after what they send. The second is a permute in place.
+    is_given_buffer = instruction.opcode.startswith("ragged-all-to-all") or "slice_sizes" in instruction.attributes
+    sent = instruction.operands[:1] if is_given_buffer else instruction.operands
+    return max(result.bytes or 0, sum(shapes[name].bytes or 0 for name in sent if name in shapes))
 
 
 def _tensors(module: Module, counts: dict[str, Calls]) -> Iterator[tuple[Instruction, Shape]]:
@@ -164,7 +177,7 @@ def _tensors(module: Module, counts: dict[str, Calls]) -> Iterator[tuple[Instruc
 
 
 def _padding(shape: Shape) -> int:
-    return (shape.padded_bytes or 0) - (shape.bytes or 0) if shape.tiles else 0
+    return (shape.padded_bytes or 0) - (shape.bytes or 0) if shape.tiles or shape.alignment else 0
 
 
 def _described(tensors: Iterable[tuple[Instruction, Shape]]) -> list[Tensor]:

@@ -13,12 +13,15 @@ from xlalens.analysis.recompiles.result import Recompiles
 from xlalens.model.charts import Bars, Chart, Curves, Lanes
 from xlalens.model.run import Run
 from xlalens.model.time import SECOND, Time
+from xlalens.model.wording import size
 
 if TYPE_CHECKING:
     from xlalens.analysis.compare.result import Comparison
+    from xlalens.analysis.hlo.memory import HloMemory
 
 _MOST_LANES = 16
 _MOST_BARS = 12
+_MOST_POINTS = 2000
 
 Role = Literal["cause", "error", "fallout", "last line"]
 
@@ -104,3 +107,17 @@ def comparison_charts(result: Comparison) -> list[Chart]:
         if bars
         else []
     )
+
+
+def memory_charts(result: HloMemory) -> list[Chart]:
+    """Of the largest program that has a schedule."""
+    module = next((each for each in result.modules if each.profile is not None), None)
+    if not module or module.profile is None:
+        return []
+    # Each point is the most of its stretch, so that the peak stays.
+    starts = np.arange(0, len(module.profile), -(-len(module.profile) // _MOST_POINTS))
+    lines = [("estimated", starts, np.maximum.reduceat(module.profile, starts))]
+    if result.capacity and result.capacity < 4 * module.profile.max():
+        lines.append(("capacity", starts[[0, -1]], np.full(2, result.capacity)))
+    peak = f"peak: {size(module.peak or 0)}", float(module.profile.argmax())
+    return [Curves(f"Memory along {module.name}", "instruction", "memory", "bytes", lines, mark=peak, stepped=True)]

@@ -2,17 +2,31 @@
 
 from xlalens.analysis.postmortem.incidents import Scene
 from xlalens.model.events import Signature
+from xlalens.model.memory import Shortage
+from xlalens.model.wording import size
 
+_LIGHTEN = "Shard them over more devices, keep them in a smaller dtype, or use an optimizer with less state."
 _DUMP_STACKS = (
     "Next time it hangs, dump every worker's stacks (`py-spy dump`, or faulthandler.dump_traceback_later), "
     "and look for the one that differs."
 )
 
 
-def advice_for(scene: Scene, signature: Signature) -> str:
-    if signature.serving_advice and any(each.has("serves") for each in scene.incidents):
-        return signature.serving_advice
-    return signature.advice
+def advice_for(scene: Scene, signature: Signature, shortage: Shortage | None = None) -> str:
+    is_server = any(each.has("serves") for each in scene.incidents)
+    advice = signature.serving_advice if is_server and signature.serving_advice else signature.advice
+    if not shortage:
+        return advice
+    room = f" of the {size(shortage.capacity)}" if shortage.capacity else ""
+    if shortage.dominant == "temporaries":
+        return f"The program's temporaries, such as activations, take {size(shortage.temporaries or 0)}{room}. {advice}"
+    arguments = shortage.arguments or 0
+    if is_server:
+        return f"The arguments, which are the weights and the KV cache, take {size(arguments)}{room}. {advice}"
+    said = f"The arguments, such as weights and optimizer state, take {size(arguments)}{room}."
+    if shortage.capacity and arguments > shortage.capacity:
+        return f"{said} Unless the input itself is that large, no batch is small enough. {_LIGHTEN}"
+    return f"{said} {_LIGHTEN} A smaller batch only shrinks the other {size(shortage.temporaries or 0)}."
 
 
 def advice_without_cause(scene: Scene, fallout: Signature, is_named: bool) -> str:

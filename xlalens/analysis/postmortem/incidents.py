@@ -11,6 +11,7 @@ import numpy as np
 
 from xlalens.analysis.postmortem.nearby import Nearby
 from xlalens.analysis.postmortem.unlabelled import guessed_workers
+from xlalens.analysis.recompiles.divergence import Divergence, divergences
 from xlalens.model.common import Evidence
 from xlalens.model.events import Event, Said, Trait
 from xlalens.model.places import Log
@@ -80,6 +81,8 @@ class Scene:
     workers: set[str]
     hosts: Mapping[str, str | None]
     nearby: Callable[[Output], Nearby]
+    #: Finds the workers that compiled another program than most.
+    divergences: Callable[[], list[Divergence]]
     incidents: list[Incident] = field(default_factory=list)
     #: Each stream's progress lines of any kind, with the training steps that got furthest first.
     progress: dict[Output, list[Progress]] = field(default_factory=dict)
@@ -138,8 +141,10 @@ def worker_of(output: Output) -> str | None:
 
 def scenes_of(run: Run) -> list[Scene]:
     hosts, nearby = {name: worker.host for name, worker in run.workers.items()}, cache(Nearby)
+    diverged = cache(lambda: divergences(run, []))
     scenes = {
-        each.number: Scene(each.number, set(each.workers) - {ONLY_WORKER}, hosts, nearby) for each in run.attempts
+        each.number: Scene(each.number, set(each.workers) - {ONLY_WORKER}, hosts, nearby, diverged)
+        for each in run.attempts
     }
     incidents: defaultdict[tuple[int, Log], list[Incident]] = defaultdict(list)
     for output in run.outputs:

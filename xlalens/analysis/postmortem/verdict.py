@@ -11,11 +11,17 @@ from xlalens.analysis.postmortem.evidence import distinct, evidence_for, last_li
 from xlalens.analysis.postmortem.incidents import Incident, Scene, worker_of
 from xlalens.model.common import Evidence, worker_ids
 from xlalens.model.events import Allocation, Confidence, Kind, Signature
+from xlalens.model.memory import Shortage
 from xlalens.model.time import Time, as_logged
 from xlalens.model.wording import capital, workers_named
 
 _LEVELS: tuple[Confidence, ...] = ("low", "medium", "high")
-_WHAT_HAPPENED: dict[Kind, str] = {"hang": "stopped making progress", "lost": "went away", "launch": "never started"}
+_WHAT_HAPPENED: dict[Kind, str] = {
+    "hang": "stopped making progress",
+    "lost": "went away",
+    "launch": "never started",
+    "diverged": "ran another program than the others",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Cause:
     #: All that counted for and against it, in the order in which it was weighed.
     signs: list[Sign] = field(default_factory=list)
     allocations: tuple[Allocation, ...] = ()
+    memory: Shortage | None = None
     when: Time | None = field(default=None, repr=False)
     #: Whether the log has the cause's own message, rather than only its fallout.
     is_shown: bool = field(default=True, repr=False)
@@ -57,13 +64,14 @@ def _from_errors(case: Case, group: list[Trouble]) -> Cause:
     everyone = len(workers) > 1 and set(workers) >= scene.workers
     summary = first.signature.summary or f"matched the signature {first.signature.name}"
     evidence = evidence_for(case, first)
-    alike = (each for each in case.troubles if each.worker == first.worker and each.identity == first.identity)
+    alike = [each for each in case.troubles if each.worker == first.worker and each.identity == first.identity]
+    shortage = next((each.event.shortage for each in (first, *alike) if each.event.shortage), None)
     return Cause(
         kind=first.signature.kind,
         workers=workers,
         confidence=_confidence(first.signs),
         message=f"{_subject(workers, everyone)} {summary}: {_quote(scene, first)[:300]}",
-        advice=advice_for(scene, first.signature),
+        advice=advice_for(scene, first.signature, shortage),
         evidence=evidence,
         signature=first.signature,
         time=as_logged(first.event.time),
@@ -72,6 +80,7 @@ def _from_errors(case: Case, group: list[Trouble]) -> Cause:
         signs=first.signs,
         when=first.event.time,
         allocations=next((each.event.allocations for each in alike if each.event.allocations), ()),
+        memory=shortage,
     )
 
 
@@ -123,6 +132,8 @@ def _from_fallout(case: Case, absentees: list[Absentee]) -> Cause:
     workers = [worker for each in absentees for worker in each.workers]
     signs = first.signs if first is case.nobody else [*case.nobody.signs, *first.signs]
     signature = min((each.signature for each in fallout), key=lambda each: (each.kind == "unknown", each.broad))
+    if first.signature.kind != "unknown":
+        signature = first.signature
     telling = max(fallout, key=lambda each: (bool(each.event.accused), not each.has("from-launcher")))
     what = _WHAT_HAPPENED.get(signature.kind, "failed")
     who = capital(workers_named(workers))

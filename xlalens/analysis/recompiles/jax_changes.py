@@ -57,7 +57,7 @@ def change_of(earlier: list[Compile], compile: Compile) -> Change:
         if change.cause != "structure" or change.what.startswith(KEYS):
             return replace(change, source=source)
     known = [each.arguments for each in earlier if each.arguments]
-    if compile.arguments and known and (found := _from_arguments(known, compile.arguments)):
+    if compile.arguments and known and (found := from_arguments(known, compile.arguments)):
         return replace(found, source=source)
     if miss and miss.redefined:
         return Change("structure", REDEFINED, None, compile.function, source)
@@ -88,7 +88,7 @@ def _told(difference: Difference) -> Change:
     return Change("sharding", what, before, after)
 
 
-def _from_arguments(known: list[JaxArguments], new: JaxArguments) -> Change | None:
+def from_arguments(known: list[JaxArguments], new: JaxArguments) -> Change | None:
     if any((each.types, each.mapping) == (new.types, new.mapping) for each in known):
         return None
     alike = [each for each in known if len(each.types) == len(new.types)]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from xlalens.analysis.hlo.dumps import dump_file
+from xlalens.analysis.hlo.programs import module_name
 from xlalens.analysis.recompiles.comparing import Compared, compare
 from xlalens.analysis.recompiles.diagnosis import Facts, diagnose
 from xlalens.analysis.recompiles.families import families_of
@@ -49,12 +49,17 @@ class LazyGraphs:
         for output, uses in self._sighted:
             places[self._module_name(uses) if uses.kind == "module" else users.of(uses)].append((output, uses))
         for where, sighted in places.items():
-            if len({uses.key for _, uses in sighted}) > 1:
-                yield self._site(where, sighted, problems, in_full)
+            # Workers may each compile a graph of their own, which is no recompile.
+            by_process: defaultdict[object, Sighted] = defaultdict(list)
+            for output, uses in sighted:
+                by_process[output.writer if uses.kind == "module" else output].append((output, uses))
+            busiest = max(by_process.values(), key=lambda own: len({uses.key for _, uses in own}))
+            if len({uses.key for _, uses in busiest}) > 1:
+                yield self._site(where, sighted, busiest, problems, in_full)
 
     def _module_name(self, uses: Uses) -> str:
-        name = re.match(r"HloModule\s+([^\s,]*?)(?:\.\d+)?[\s,]", self._graphs[uses.key].text.text)
-        return f"module {name[1]}" if name else NO_PLACE
+        name = module_name(self._graphs[uses.key])
+        return f"module {name}" if name else NO_PLACE
 
     @cached_property
     def _syncs(self) -> int:
@@ -65,13 +70,11 @@ class LazyGraphs:
             return _count_inputs(self._graphs[uses.key])
         return uses.inputs
 
-    def _site(self, where: str, sighted: Sighted, problems: list[Problem], in_full: bool) -> Site:
+    def _site(self, where: str, sighted: Sighted, busiest: Sighted, problems: list[Problem], in_full: bool) -> Site:
         runs: Counter[str] = Counter()
         for _, uses in sighted:
             runs[uses.key] += len(uses.orders)
-        busiest = Counter(output for output, _ in sighted).most_common(1)[0][0]
-        # Devices may each compile a graph of their own, which is no recompile. XLA's dump has a file for each module.
-        own = [uses for output, uses in sighted if output is busiest or uses.kind == "module"]
+        own = [uses for _, uses in busiest]
         ran = own[0].kind in ("dump", "execute")
         inputs = {key: self._inputs(uses) for key, uses in {uses.key: uses for uses in own}.items()}
         families = families_of(own, inputs, ran)
@@ -93,7 +96,7 @@ class LazyGraphs:
             changes=list(compared.changes.values()),
             workers=worker_ids(output.worker for output, _ in sighted),
             evidence=[output.log.evidence(uses.orders[0], f"graph {uses.key[:12]}") for output, uses in shown],
-            cost=self._cost(len(families.repeats), busiest.worker),
+            cost=self._cost(len(families.repeats), busiest[0][0].worker),
             padding=diagnosis.padding,
             triggers=dict(triggers.most_common()) or None,
             pattern=diagnosis.pattern,
@@ -130,6 +133,8 @@ def _one_stage_each(modules: Sighted) -> Sighted:
     for output, uses in modules:
         file = dump_file(output.log.name)
         key = file.compile if file else (output, uses.key)
+        if file and file.part:
+            continue
         if key not in chosen or (file and file.is_as_given):
             chosen[key] = output, uses
     return list(chosen.values())

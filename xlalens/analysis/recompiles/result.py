@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from xlalens.analysis.counts import Counts
 from xlalens.analysis.recompiles import dynamo
+from xlalens.analysis.recompiles.divergence import Divergence, divergences
 from xlalens.analysis.recompiles.growth import growth_of
 from xlalens.analysis.recompiles.jitted import JittedFunctions
 from xlalens.analysis.recompiles.lazy import LazyGraphs
@@ -33,6 +34,7 @@ class Recompiles(Result):
     sites: list[Site]
     #: Nanoseconds lost at the lasting ones.
     cost: int | None = None
+    diverged: list[Divergence] = field(default_factory=list)
     #: The processes whose graphs the log shows. Only their metric reports can speak for the others.
     covered: set[Process] = field(default_factory=set, repr=False, compare=False)
 
@@ -66,8 +68,9 @@ def judged(run: Run, in_full: bool = False) -> Recompiles:
     if graphs and not any(site.phase == "lasting" for site in sites):
         sites += _counted_elsewhere([each for each in run.processes if each.segments and each not in covered])
     sites.sort(key=lambda site: (site.phase != "lasting", not site.pattern, -(site.cost or 0), -site.graphs))
+    diverged = divergences(run, problems)
     cost = sum(site.cost or 0 for site in sites if site.phase == "lasting")
-    return Recompiles(problems, graphs, lazy.executions, sites, cost or None, covered)
+    return Recompiles(list(dict.fromkeys(problems)), graphs, lazy.executions, sites, cost or None, diverged, covered)
 
 
 def _counted_elsewhere(processes: list[Process]) -> Iterator[Site]:

@@ -99,6 +99,17 @@ def _at(change: Change) -> str:
     return f" in {package} ({PurePath(change.source).name})" if package else f" at {change.source}"
 
 
+def describe(changes: Sequence[Change]) -> str:
+    """Changes of one thing, in turn."""
+    first = changes[0]
+    if first.before is None or first.after is None:
+        return f"The ops differ: {first.after or first.before}{_at(first)} is {'gone' if first.before else 'new'}."
+    more = f", then {listed((str(change.after) for change in changes[1:]), 1)}" if changes[1:] else ""
+    named = first.what.startswith(("input", "argument", "the ", "operand", "what "))
+    subject = capital(first.what) if named else f"The {first.what}"
+    return f"{subject}{_at(first)} changes from {first.before} to {first.after}{more}."
+
+
 def explain(changes: Sequence[Change], cause: Cause, padding: Padding | None, what: str = "input") -> tuple[str, str]:
     """The message and the advice for the changes that have this cause."""
     alike = [change for change in changes if change.cause == cause]
@@ -108,13 +119,8 @@ def explain(changes: Sequence[Change], cause: Cause, padding: Padding | None, wh
     if padding:
         taken = f"{len(padding.sizes)} sizes from {padding.sizes[0]} to {padding.sizes[-1]}"
         message = f"Dimension {padding.dimension} of {what} {padding.shape}{_at(first)} takes {taken}."
-    elif first.before is None or first.after is None:
-        message = f"The ops differ: {first.after or first.before}{_at(first)} is {'gone' if first.before else 'new'}."
     else:
-        more = f", then {listed((str(change.after) for change in alike[1:]), 1)}" if alike[1:] else ""
-        named = first.what.startswith(("input", "argument", "the ", "operand", "what "))
-        subject = capital(first.what) if named else f"The {first.what}"
-        message = f"{subject}{_at(first)} changes from {first.before} to {first.after}{more}."
+        message = describe(alike)
     if others := Counter(change.cause for change in changes if change.cause != cause):
         message += f" Other changes: {listed(f'{name} ({count})' for name, count in others.most_common())}."
     if cause not in ("shape", "dtype") and (package := package_of(first.source or "")):

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from xlalens.analysis.hlo.programs import largest_program
 from xlalens.analysis.pace import Pace
 from xlalens.analysis.recompiles.growth import WarmUp, end_of_warm_up, warm_up
 from xlalens.analysis.recompiles.sites import FLAT_SHARE, USUAL_GRAPHS
@@ -73,6 +74,9 @@ class Headline:
     throughput: float | None
     throughput_unit: str | None
     loss: Loss | None
+    #: The most bytes that one program takes on a device, by the compiler's figures, and that program's name or place.
+    peak_memory: int | None
+    largest_program: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,7 +162,7 @@ def _headline(pod: Pod, figures: dict[Process, _Figures]) -> Headline:
     ended = [figures[each].warm_up_step or 0 for each in longest if figures[each].warm_up_step is not None]
     counted_by_lines = leader and leader.progress and leader.steps_from == "progress"
     step_time_from: StepTimeSource = "steady" if leader and figures[leader].is_steady else "overall"
-    wall = wall_of(pod, latest)
+    wall, largest = wall_of(pod, latest), largest_program(pod.run)
     by_work = sorted(lanes, key=lambda lane: sum(_sum(lane, name, figures) or 0 for name in _TIMES))
     middle = by_work[(len(lanes) - 1) // 2] if lanes else []
     return Headline(
@@ -176,6 +180,8 @@ def _headline(pod: Pod, figures: dict[Process, _Figures]) -> Headline:
         throughput=round(float(np.median(rates)), 2) if rates else None,
         throughput_unit=next(units, "a second") if rates else None,
         loss=next((_loss(lane) for lane in lanes if leader in lane), None),
+        peak_memory=largest.figures.peak if largest and largest.figures else None,
+        largest_program=largest.name if largest else None,
         **{name: spread(table[name]) for name in ("steps", *_SUMMED)},
     )
 

@@ -100,7 +100,7 @@ class Report(Result):
 def build_report(run: Run, options: Options, recompiles: Recompiles | None = None) -> Report:
     """`recompiles` saves working them out again."""
     has_remarks = any(mark.kind in _REMARKS for output in run.outputs for mark in output.marks)
-    shows_graphs = any(uses.kind != "module" for output in run.outputs for uses in output.uses)
+    shows_graphs = any(output.uses or output.memory for output in run.outputs)
     if not run.processes and not shows_graphs and not has_remarks and not any(output.jax for output in run.outputs):
         remedy = f"{HOW_TO_WRITE_METRICS} {HOW_TO_LOG_JAX}"
         raise nothing_found(run, "No metric report, compile message or step line", remedy, suggest_flags=True)

@@ -39,6 +39,7 @@ SIGNS: tuple[Callable[[Case], Found], ...] = (
     culprit.messenger,
     culprit.only_logger,
     culprit.accused,
+    culprit.diverged,
     culprit.silent,
     culprit.behind,
     culprit.odd_stack,

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 
-from xlalens.analysis.postmortem.case import Case, Found, Sign, Trouble
+from xlalens.analysis.postmortem.case import Absentee, Case, Found, Sign, Trouble
 from xlalens.analysis.postmortem.ends import is_plain
 from xlalens.analysis.postmortem.incidents import position
 from xlalens.analysis.postmortem.signs.strength import GENERAL
+from xlalens.analysis.recompiles.divergence import ADVICE
 from xlalens.model.common import Evidence, worker_ids
+from xlalens.model.events import Signature
 
+_DIVERGED = Signature("other-program", "hint", pattern="", kind="diverged", advice=ADVICE)
 _NEVER = 1 << 62
 _CERTAINTIES = ("low", "medium", "high")
 
@@ -80,6 +84,19 @@ def accused(case: Case) -> Found:
     else:
         reason = "The others' errors name it, by a number or a name that need not be the launcher's."
         yield from _against(case, named, Sign(3, reason, evidence))
+
+
+def diverged(case: Case) -> Found:
+    """XLA's own message of a mismatch comes from any worker, and a hang has none."""
+    mismatches = [each for each in case.errors if each.signature.kind == "diverged"]
+    if not mismatches and not any(each.signature.kind == "hang" for each in case.fallout):
+        return
+    for found in case.scene.divergences()[:1]:
+        sign = Sign(9, found.message, found.evidence)
+        yield from ((each, replace(sign, blames=found.workers)) for each in mismatches)
+        for worker in found.workers:
+            absentee = case.absentees.setdefault(worker, Absentee(_DIVERGED, [worker]))
+            yield absentee, replace(sign, means=_DIVERGED, limit="medium")
 
 
 def silent(case: Case) -> Found:

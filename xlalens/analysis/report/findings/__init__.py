@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from xlalens.analysis.pace import Pace
 from xlalens.analysis.report.findings.caches import cache_miss
-from xlalens.analysis.report.findings.compiles import growing_graph, recompiling, slow_compile, slow_execute
+from xlalens.analysis.report.findings.compiles import diverged, growing_graph, recompiling, slow_compile, slow_execute
 from xlalens.analysis.report.findings.finding import Finding, Rule, each_process, worst_of
 from xlalens.analysis.report.findings.host import heavy_uploads, waits_for_tracing
+from xlalens.analysis.report.findings.leaks import tensor_leak
 from xlalens.analysis.report.findings.pacing import slowdown, stall
 from xlalens.analysis.report.findings.reads import reads
 from xlalens.analysis.report.findings.sharding import resharding, unsharded
@@ -17,6 +18,7 @@ from xlalens.analysis.report.wall_time import wall_of
 from xlalens.model.run import Process
 
 RULES: tuple[Rule, ...] = (
+    diverged,
     recompiling,
     compile_bound,
     host_bound,
@@ -28,6 +30,7 @@ RULES: tuple[Rule, ...] = (
     unsharded,
     each_process(slow_execute),
     each_process(growing_graph),
+    each_process(tensor_leak),
     each_process(heavy_uploads),
     each_process(waits_for_tracing),
 )
@@ -36,7 +39,10 @@ _LEAST_SHARE = 0.01
 #: Their cost is only the transfers' time. They also keep the host from running ahead, which no timer shows.
 _COSTS_MORE = ("host-sync", "cpu-fallback")
 #: The rules that only tell of the same trouble as another, which says why.
-_EXPLAINS = {"recompiling": ("compile-bound",), "missing-sync": ("compile-bound", "growing-graph", "host-sync")}
+_EXPLAINS = {
+    "recompiling": ("compile-bound",),
+    "missing-sync": ("compile-bound", "growing-graph", "host-sync", "tensor-leak"),
+}
 #: Checks on one device's progress lines.
 PACE_RULES = (stall, slowdown)
 

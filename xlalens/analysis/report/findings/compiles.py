@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from xlalens.analysis.recompiles import divergence
 from xlalens.analysis.recompiles.diagnosis import SYNC_ADVICE
 from xlalens.analysis.recompiles.growth import growth_of
 from xlalens.analysis.recompiles.result import SEE_GRAPHS
@@ -14,7 +15,7 @@ from xlalens.analysis.report.findings.finding import Finding, Severity, worst_of
 from xlalens.analysis.report.pod import Pod
 from xlalens.analysis.report.process import Reports
 from xlalens.model.common import worker_ids
-from xlalens.model.metrics import COMPILE, EXECUTE, GRAPH_SIZE
+from xlalens.model.metrics import COMPILE, EXECUTE, GRAPH_SIZE, TENSORS_MADE
 from xlalens.model.wording import duration, plural
 
 #: Nodes. A large language model's whole step has some tens of thousands.
@@ -54,7 +55,7 @@ def _of_counts(pod: Pod, process: Reports) -> Finding | None:
         advice = f"Fewer distinct shapes would shorten the start. {cache_advice(pod)}".strip()
         return Finding("long-warm-up", "info", growth.message, advice, growth.evidence, growth.cost)
     # A short report, or one that is cut, may only have left the count of syncs out.
-    is_whole = "CreateXlaTensor" in process.counters
+    is_whole = TENSORS_MADE in process.counters
     if is_whole and not process.process.syncs and process.count(COMPILE) >= 0.9 * process.count(EXECUTE):
         message = f"The job never syncs, and nearly each of its {process.count(EXECUTE):,} executions is a new graph."
         return Finding("missing-sync", "warning", message, SYNC_ADVICE, growth.evidence, growth.cost)
@@ -114,3 +115,8 @@ def _at_least(process: Reports, family: tuple[str, ...]) -> int:
     """The least that the largest sample can be."""
     envelopes = [each for part in process.parts(family) for each in (part.every, part.recent) if each and each.count]
     return max((int(each.low.values[-1]) for each in envelopes), default=0)
+
+
+def diverged(pod: Pod) -> Iterator[Finding]:
+    for each in pod.recompiles.diverged[:1]:
+        yield Finding("diverged", "warning", each.message, divergence.ADVICE, each.evidence, workers=each.workers)

@@ -114,10 +114,11 @@ def _host_sync(process: Reports) -> Finding | None:
 
 def _in_bursts(process: Reports, counts: Ints) -> bool:
     """Whether a count grew only now and then, as for a log, a checkpoint or an evaluation, each with several syncs."""
-    grew = np.diff(counts) > 0
-    bursts = int((grew[1:] & ~grew[:-1]).sum()) + int(grew[:1].sum())
-    steps = int(process.progress[-1])
-    return process.per_step and 2 * bursts < steps and 2 * int(grew.sum()) < len(grew)
+    grew = np.diff(counts, prepend=counts[0], append=counts[-1]) > 0
+    # One of an occasion's syncs may come without a read.
+    grew[1:-1] |= grew[:-2] & grew[2:]
+    bursts = int((grew[1:] & ~grew[:-1]).sum())
+    return process.per_step and 2 * bursts < int(process.progress[-1]) and 2 * int(grew.sum()) < len(grew)
 
 
 def _cpu_fallback(process: Reports) -> Finding | None:
