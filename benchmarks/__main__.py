@@ -13,6 +13,7 @@ BENCHMARKS = {
     "parse": graphs.full_parse,
     "recompiles": graphs.repeated_graphs,
     "diff": graphs.diff_growth,
+    "memory": graphs.estimate_growth,
     "growth": reports.ten_times,
     "start": reports.start_up,
 }

@@ -1,4 +1,4 @@
-"""HLO parsing, `recompiles` and `hlo diff`, against XLA's C++ parser."""
+"""HLO parsing, `recompiles`, `hlo diff` and `hlo memory`, against XLA's C++ parser."""
 
 import gzip
 import random
@@ -7,6 +7,7 @@ from functools import cache
 
 from benchmarks.harness import MB, ROOT, best_time, row, size_of, speeds, xlalens
 from xlalens.analysis.hlo.diff import diff_modules
+from xlalens.analysis.hlo.estimate import estimate
 from xlalens.parsing import hlo_values
 from xlalens.parsing.hlo import parse_module
 
@@ -80,3 +81,19 @@ def diff_growth(scratch):
     row(
         "`hlo diff`, 50,000 instructions", f"{large:.2f} s", f"5,000: {small:.2f} s", f"{large / small:.1f}", "about 10"
     )
+
+
+def estimate_growth(scratch):
+    def seconds(count):
+        chance = random.Random(0)
+        lines = ["HloModule m, is_scheduled=true", "ENTRY e {", "n0 = f32[8]{0} parameter(0)"]
+        for n in range(1, count):
+            operands = f"n{n - 1}, n{chance.randrange(n)}"
+            lines.append(f"n{n} = f32[{chance.randrange(1, 4096)}]{{0}} custom-call({operands})")
+        module = parse("\n".join([*lines, "}"]))
+        assert estimate(module)
+        return best_time(lambda: estimate(module))
+
+    small, large = seconds(10_000), seconds(100_000)
+    work = "the estimate of `hlo memory`, 100,000 instructions"
+    row(work, f"{large:.2f} s", f"10,000: {small:.2f} s", f"{large / small:.1f}", "about 10")

@@ -20,6 +20,7 @@ with atheris.instrument_imports(include=["xlalens"]) if __name__ == "__main__" e
     from pod_simulator import LAUNCHERS, simulate
     from printer import train, xla_dist
     from test_hlo import LOOP, MODULE
+    from test_memory import NEW_REPORT, OLD_REPORT, TWO
     from test_metrics import XRT
     from test_recompiles import entry, ir, jax_compile
     from test_sources import notebook
@@ -28,10 +29,12 @@ with atheris.instrument_imports(include=["xlalens"]) if __name__ == "__main__" e
 
     from xlalens import XlalensError, parse_metrics
     from xlalens.analysis.hlo.commits import hlo_diff
+    from xlalens.analysis.hlo.memory import hlo_memory
     from xlalens.analysis.hlo.stats import hlo_stats
     from xlalens.collect.formats import Wanted
     from xlalens.parsing.catalogue.loader import built_in
     from xlalens.render.hlo import layout_diff, layout_stats
+    from xlalens.render.memory import layout_memory
     from xlalens.render.postmortem import layout_postmortem
     from xlalens.render.recompiles import layout_recompiles
     from xlalens.render.report import layout_report
@@ -65,6 +68,14 @@ def hlo(data):
     log = load(data, "graphs")._loaded.run
     shown(lambda: hlo_stats(log), layout_stats)
     shown(lambda: hlo_diff(log, log, (1, 2)), layout_diff)
+
+
+def memory(data):
+    module, _, report = data.partition(b"\f")
+    stem = "dump/module_0001.jit_f.after_optimizations"
+    parts = ("memory-usage-report", "buffer-assignment", "live-range")
+    files = {f"{stem}.txt": module, "train.log": report, f"{stem}-{parts[sum(data[:8]) % 3]}.txt": report}
+    shown(lambda: hlo_memory(read(files)._loaded.run, 1 << 20), layout_memory)
 
 
 def graphs(data):
@@ -104,6 +115,12 @@ def seeds():
         framing: [*pods, header, notebook(reports), gzip.compress(header.encode(), mtime=0), header.encode("utf-16")],
         metrics: [reports, XRT, header + xla_dist(chance, [XRT, reports]), "".join(train(chance, 4, every=2)[1] * 2)],
         hlo: [MODULE + MODULE.replace("f32[3,", "f32[4,"), LOOP + LOOP.replace("add(", "multiply(")],
+        memory: [
+            f"{TWO}\f{OLD_REPORT}",
+            f"{TWO}\f{NEW_REPORT}",
+            LOOP.replace("\n", ", is_scheduled=true\n", 1),
+            debug[:4000],
+        ],
         graphs: [
             "".join(entry(ir(f"f32[{n}]"), n) for n in (1, 2, 3)),
             entry(MODULE) + entry(MODULE.replace("[3,", "[4,")),
@@ -126,7 +143,7 @@ def seeds():
     }
 
 
-TARGETS = {target.__name__: target for target in (framing, metrics, hlo, graphs, jax_and_steps, events)}
+TARGETS = {target.__name__: target for target in (framing, metrics, hlo, memory, graphs, jax_and_steps, events)}
 
 if __name__ == "__main__":
     target, corpus = TARGETS[sys.argv.pop(1)], Path(sys.argv[1])

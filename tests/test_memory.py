@@ -78,6 +78,11 @@ def test_the_estimate(content, expected):
     assert split(content) == expected
 
 
+def test_the_copy_of_a_constant_holds_no_second_one():
+    started = f"s = ({V}, {V}, u32[]) copy-start(c)"
+    assert split(module(P, f"c = {V} constant({{...}})", started, f"d = {V} copy-done(s)", SMALL.format("d"))) == (1, 0, 0, 1)  # fmt: skip
+
+
 def test_unscheduled_text_has_no_peak():
     content = module(*chain("negate(a)")).replace(", is_scheduled=true", "")
     assert memory(content).modules[0].peak is None

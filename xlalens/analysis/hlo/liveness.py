@@ -167,6 +167,8 @@ class Liveness:
             # An asynchronous op gives its operands back beside its result.
             held = 1 if each.opcode == "copy-start" else 0
             for operand, output in zip(_leaves(operands), _leaves(result[held]), strict=False):
+                if operand.role == "constant":
+                    output.size = 0
                 _merge(operand, output)
         return result
 

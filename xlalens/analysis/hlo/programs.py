@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xlalens.analysis.hlo.dumps import DumpFile, dump_file
+from xlalens.analysis.recompiles.stacks import Places
 from xlalens.model.common import Problem
 from xlalens.model.graphs import Graph
 from xlalens.model.memory import Alive, ProgramMemory, Split
@@ -106,8 +107,9 @@ def _figures(reports: Sequence[tuple[Output, ProgramMemory]]) -> Figures | None:
 def _of_logs(run: Run, outputs: list[Output]) -> Iterator[Program]:
     """torch_xla's blocks, each with its graph if a dump has that, and then the other modules."""
     told: set[object] = set()
+    users_lines = Places(run)
     for output in outputs:
-        places = {uses.key: uses.where for uses in output.uses}
+        places = {uses.key: users_lines.of(uses) for uses in output.uses if uses.where}
         for each in output.memory:
             key = each.graph or (output, each.order)
             if key not in told and (figures := _figures([(output, each)])):
@@ -121,7 +123,8 @@ def _of_logs(run: Run, outputs: list[Output]) -> Iterator[Program]:
             if graph and graph.text.format == "hlo" and uses.key not in told and uses.kind in ("dump", "module"):
                 told.add(uses.key)
                 place = output.log.place(uses.orders[0])
-                yield Program(uses.where or module_name(graph), place, output.worker, graph, graph, None)
+                name = users_lines.of(uses) if uses.where else module_name(graph)
+                yield Program(name, place, output.worker, graph, graph, None)
 
 
 def largest_program(run: Run) -> Program | None:
