@@ -7,6 +7,7 @@ import os
 import select
 import stat
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,12 +17,12 @@ from xlalens.collect.read import Files, Settings, merge_into, without_copies
 from xlalens.framing.launchers import launchers_for
 from xlalens.model.common import Problem, XlalensError
 from xlalens.model.spool import Spool
-from xlalens.sources.chunks import LONGEST_LINE, Chunk, is_plain
+from xlalens.sources.chunks import LONGEST_LINE, Chunk, head_of, is_plain
 from xlalens.sources.decoding import HEAD
 from xlalens.sources.paths import STDIN, Source, find_sources, reason
 from xlalens.sources.recorded import only_logs
 from xlalens.sources.remote import is_url
-from xlalens.sources.rotation import group_rotated
+from xlalens.sources.rotation import base_name, group_rotated
 
 #: The most that is taken from a pipe between two looks at the clock.
 _PIPE_TURN = 32 << 20
@@ -40,6 +41,13 @@ class _Growing:
         self._is_merging = False
         self._unmerged = bytearray()
         self._size = 0
+        #: How each file started that the merger holds and that has left the paths since.
+        self.departed: list[bytes] = []
+
+    @property
+    def opening(self) -> bytes:
+        """The start of its text, by which it is known under another name, or compressed."""
+        return head_of(Source(self.name, data=self._head))
 
     def was_truncated(self) -> bool:
         if self.is_pipe:
@@ -47,12 +55,14 @@ class _Growing:
         handle = self.file.fileno()
         return os.fstat(handle).st_size < self._size or os.pread(handle, len(self._head), 0) != self._head
 
-    def was_replaced(self) -> bool:
-        """A writer goes on in the renamed file until it is told, so an empty new one doesn't count yet."""
+    def was_moved(self) -> bool:
+        """Whether its name is another file's now, or nobody's."""
         if self.is_pipe or self.name == STDIN:
             return False
-        now = os.stat(self.name)
-        return now.st_size > 0 and not os.path.samestat(now, os.fstat(self.file.fileno()))
+        try:
+            return not os.path.samestat(os.stat(self.name), os.fstat(self.file.fileno()))
+        except OSError:
+            return True
 
     def advance(self) -> bool:
         """Whether there was anything new."""
@@ -99,7 +109,28 @@ class _Growing:
         return merger
 
 
+class _Listing:
+    """The files that are among the paths at one moment."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources = {source.name: source for source in sources}
+        self._families: defaultdict[str, set[str]] = defaultdict(set)
+        for name in self.sources:
+            self._families[base_name(name)].add(name)
+
+    def has_rotations_of(self, name: str) -> bool:
+        return bool(self._families[base_name(name)] - {name})
+
+    def has_text_of(self, name: str, openings: Sequence[bytes]) -> bool:
+        """Whether a file of another name starts in one of these ways."""
+        starts = tuple(filter(None, openings))
+        others = (source for source in self.sources.values() if source.name != name and not source.is_pipe)
+        return bool(starts) and any(head_of(source).startswith(starts) for source in others)
+
+
 class Follower:
+    """The listed files decide the result. What was read of another stays only while none of them stands for it."""
+
     def __init__(self, paths: Sequence[str], settings: Settings) -> None:
         if settings.scheduler or any(map(is_url, paths)):
             raise XlalensError("--follow reads local files and pipes only. Pipe a remote log into it.")
@@ -108,6 +139,7 @@ class Follower:
         self._growing: dict[str, _Growing] = {}
         self._older: dict[str, tuple[Files, list[Problem]]] = {}
         self._problems: list[Problem] = []
+        self._listing = _Listing([])
         self.logs: list[Files] = list(group_rotated(only_logs(find_sources(paths, []))))
 
     @property
@@ -118,16 +150,13 @@ class Follower:
     def poll(self) -> bool:
         """Reads what is new, and says whether there was any."""
         self._problems = []
-        sources = {source.name: source for path in self.paths for source in self._listed(path)}
-        self.logs = [without_copies(files) for files in group_rotated(list(sources.values()))]
-        for name in self._growing.keys() - {files[-1].name for files in self.logs}:
-            # It was renamed, and is listed under its new name.
-            if any(other.startswith(name) for other in sources):
-                self._growing.pop(name).file.close()
-        changed = False
+        names_before = self._listing.sources.keys()
+        self._listing = _Listing([source for path in self.paths for source in self._listed(path)])
+        self.logs = [without_copies(files) for files in group_rotated(list(self._listing.sources.values()))]
+        changed = self._drop_superseded(names_changed=self._listing.sources.keys() != names_before)
         for *older, newest in self.logs:
             try:
-                changed |= self._keep_up(older, newest.name)
+                changed |= self._keep_up(older, newest)
             except OSError as error:
                 self._problems.append(Problem(newest.name, None, f"can't be read: {reason(error)}"))
         grown = [each.advance() for each in self._growing.values()]
@@ -140,22 +169,41 @@ class Follower:
             # A file is briefly absent while it is rotated.
             return []
 
-    def _keep_up(self, older: Files, name: str) -> bool:
+    def _drop_superseded(self, names_changed: bool) -> bool:
+        """Forgets what would count twice, since it is read from other files now. Says whether there was any."""
+        listing, newest = self._listing, {files[-1].name for files in self.logs}
+        dropped = {name for name in self._growing.keys() - newest if listing.has_rotations_of(name)}
+        # This takes a read of every file, so it waits for a name to come or go.
+        if names_changed:
+            for name, each in self._growing.items():
+                if listing.has_text_of(name, [*each.departed, each.opening] if each.was_moved() else each.departed):
+                    dropped.add(name)
+        for name in dropped:
+            self._growing.pop(name).file.close()
+        return bool(dropped)
+
+    def _keep_up(self, older: Files, newest: Source) -> bool:
         """Opens a log's newest file if it is new or was rotated, and says whether it did."""
-        before = self._growing.get(name)
+        name, listing = newest.name, self._listing
+        before, has_rotations = self._growing.get(name), listing.has_rotations_of(name)
         truncated = before is not None and before.was_truncated()
-        if before and not truncated and not before.was_replaced() and older == self._older[name][0]:
+        # A writer goes on in the renamed file until it is told, so an empty new one counts only if that is listed.
+        replaced = before is not None and before.was_moved() and (has_rotations or bool(newest.size))
+        if before and not truncated and not replaced and older == self._older[name][0]:
             return False
         problems: list[Problem] = []
-        if before and not older and not self._older[name][0]:
+        departed = []
+        if before and not (has_rotations or self._older[name][0] or listing.has_text_of(name, [before.opening])):
             # What it held is nowhere among the paths now, so what was read of it stays.
             if not truncated:
                 before.advance()
             merger = before.merged(f"{name} (before it was rotated)", True, problems)
+            departed = [*before.departed, before.opening]
         else:
             merger = LogMerger(self._settings.wanted, self._spool)
             merge_into(merger, older, self._settings, problems)
         self._growing[name], self._older[name] = _Growing(name, merger, self._settings), (older, problems)
+        self._growing[name].departed = departed
         if before:
             before.file.close()
         return True

@@ -19,10 +19,20 @@ def group_rotated(sources: Sequence[Source]) -> list[list[Source]]:
     """The files of each log, oldest first."""
     families: defaultdict[str, list[tuple[re.Match[str], Source]]] = defaultdict(list)
     for source in sources:
-        name = _ROTATED.fullmatch(source.name)
-        assert name
+        name = _parts(source.name)
         families[name["base"]].append((name, source))
     return [group for base, family in families.items() for group in _groups(base, family)]
+
+
+def base_name(name: str) -> str:
+    """A file's name without what rotation adds to it."""
+    return _parts(name)["base"]
+
+
+def _parts(name: str) -> re.Match[str]:
+    parts = _ROTATED.fullmatch(name)
+    assert parts
+    return parts
 
 
 def _groups(base: str, family: list[tuple[re.Match[str], Source]]) -> list[list[Source]]:
