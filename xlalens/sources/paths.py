@@ -15,7 +15,7 @@ from typing import IO
 
 from xlalens.model.common import Problem, XlalensError, natural
 from xlalens.model.metrics import HOW_TO_WRITE_METRICS
-from xlalens.sources.remote import is_url, list_urls, open_url
+from xlalens.sources.remote import copy_unless_ranged, is_url, list_urls, open_url
 
 STDIN = "-"
 _NEVER_LOGS = {"__pycache__", "node_modules", "site-packages", "__MACOSX"}
@@ -35,7 +35,7 @@ class Source:
     named: bool = True
     #: The content, for input that never was a file.
     data: bytes | None = None
-    #: The temporary file to read in its place, for a pipe that was copied. It is removed along with this record.
+    #: The temporary file to read in its place, for a pipe or a URL that was copied. It is removed with this record.
     copy: IO[bytes] | None = None
     #: For a member of an archive: what opens it, and its place among the members.
     opener: Callable[[], IO[bytes]] | None = None
@@ -45,6 +45,8 @@ class Source:
     only: str | None = None
     #: For the output that `record` kept, the file that has each line's time.
     times: "Source | None" = None
+    #: What a relative name is relative to, for a file that another machine opens.
+    folder: str = ""
 
     @property
     def file_name(self) -> str:
@@ -52,7 +54,7 @@ class Source:
 
     @property
     def path(self) -> str:
-        return self.copy.name if self.copy else self.name
+        return self.copy.name if self.copy else os.path.join(self.folder, self.name)
 
     @property
     def is_pipe(self) -> bool:
@@ -61,7 +63,8 @@ class Source:
     @property
     def has_ranges(self) -> bool:
         """Whether any process can read a part of it by its path."""
-        return bool(self.size) and self.data is None and not self.opener
+        is_downloaded = self.copy is not None and is_url(self.name)
+        return bool(self.size) and self.data is None and not self.opener and not is_downloaded
 
     def open(self) -> IO[bytes]:
         if self.data is not None:
@@ -96,7 +99,7 @@ def find_sources(paths: Sequence[str], problems: list[Problem]) -> list[Source]:
             continue
         if is_url(path):
             known = {source.name for source in sources}
-            sources += (Source(url, size, url == path) for url, size in list_urls(path) if url not in known)
+            sources += (_remote(url, size, url == path) for url, size in list_urls(path) if url not in known)
             continue
         if archive := _archive_around(path):
             sources.append(Source(archive, os.path.getsize(archive), only=path))
@@ -110,6 +113,12 @@ def find_sources(paths: Sequence[str], problems: list[Problem]) -> list[Source]:
                 raise XlalensError(f"{match}: {reason(error)}.\n{HOW_TO_WRITE_METRICS}") from error
             sources += _walk(match, status, seen, problems)
     return sources
+
+
+def _remote(url: str, size: int, named: bool) -> Source:
+    if copy := copy_unless_ranged(url, size):
+        return Source(url, os.path.getsize(copy.name), named, copy=copy)
+    return Source(url, size, named)
 
 
 def _archive_around(path: str) -> str | None:

@@ -1,10 +1,11 @@
-"""URLs, through fsspec. They are read by range."""
+"""URLs, through fsspec. They are read by range, or downloaded once from a server that serves none."""
 
 import io
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from xlalens.model.common import XlalensError, natural
 
@@ -69,7 +70,32 @@ def list_urls(url: str) -> list[tuple[str, int]]:
 
 def read_range(url: str, start: int, stop: int) -> bytes:
     with _filesystem(url) as (system, path):
-        return bytes(system.cat_file(path, start=start, end=stop))
+        data = bytes(system.cat_file(path, start=start, end=stop))
+    if len(data) != stop - start:
+        raise OSError(f"{stop - start:,} bytes were asked for and {len(data):,} came, so download it first")
+    return data
+
+
+def copy_unless_ranged(url: str, size: int) -> IO[bytes] | None:
+    """A temporary copy, if a web server gives no size or answers a range with all, as `python -m http.server` does."""
+    if not url.startswith("http"):
+        return None
+    try:
+        with _filesystem(url) as (system, path):
+            if size:
+                with system.open(path, block_size=0, size=size, headers=_first_byte(system)) as answer:
+                    if len(answer.read(1) + answer.read(1)) == 1:
+                        return None
+            copy = tempfile.NamedTemporaryFile()  # noqa: SIM115
+            system.get_file(path, copy.name)
+            return copy
+    except OSError as error:
+        raise XlalensError(f"{url}: {error}.") from error
+
+
+def _first_byte(system: Any) -> dict[str, str]:
+    """The user's own headers may hold credentials."""
+    return {**system.kwargs.get("headers", {}), "Range": "bytes=0-0"}
 
 
 class _Ranges(io.RawIOBase):
