@@ -1,5 +1,7 @@
 """Who wrote what: restarts, resets, shared prefixes and files. No sample is counted twice."""
 
+from itertools import zip_longest
+
 import pytest
 from helpers import read, report, warnings
 from printer import MS, Process, percentile, train, xla_dist
@@ -39,6 +41,52 @@ def test_clearing_before_a_longer_epoch(chance):
         1,
         40,
     )
+
+
+def two_epochs(chance, steps, typical, compiles, header, clears=True):
+    """A report after each epoch, and every execution's time."""
+    process, reports, samples = Process(), [], []
+    for count, time, compile_times in zip(steps, typical, compiles, strict=True):
+        times = [int(time * MS * chance.uniform(0.9, 1.1)) for _ in range(count)]
+        for execute, compile in zip_longest(times, compile_times):
+            process.step(execute, compile and compile * MS)
+        samples += times
+        process.reports = len(samples) - 1
+        reports.append(process.report(header))
+        if clears:
+            process.clear()
+    return reports, samples
+
+
+@pytest.mark.parametrize("header", [False, True])
+@pytest.mark.parametrize("chunk_size", [300, 1 << 20])
+@pytest.mark.parametrize(
+    ("steps", "typical", "compiles"),
+    [
+        ((20, 30), (10, 30), ((), ())),
+        ((100, 101), (10, 30), ((), ())),
+        ((900, 1100), (10, 30), ((), ())),
+        ((2000, 2100), (10, 30), ((), ())),
+        ((2000, 2002), (10, 11), ((), ())),
+        ((100, 900), (10, 8), ((), ())),
+        ((2000, 6000), (10, 10), ((950,), (900, 990))),
+    ],
+)
+def test_a_clear_after_which_every_count_rises(chance, steps, typical, compiles, header, chunk_size):
+    reports, samples = two_epochs(chance, steps, typical, compiles, header)
+    document = read(reports, chunk_size=chunk_size).report().to_dict()
+    metric = document["metrics"]["ExecuteTime"]
+    assert (metric["count"], metric["total"], document["problems"]) == (len(samples), sum(samples), [])
+    assert metric["percentiles"]["50"]["value"] <= max(samples)
+
+
+@pytest.mark.parametrize("first", [1, 20, 1000, 3000])
+@pytest.mark.parametrize("second", [1, 2, 30, 1000, 3000])
+@pytest.mark.parametrize("typical", [3, 10, 30])
+def test_a_change_of_pace_is_no_clear(chance, first, second, typical):
+    reports, samples = two_epochs(chance, (first, second), (10, typical), ((950,), (900,)), False, clears=False)
+    document = report(reports)
+    assert (executions(document), len(document["segments"])) == (len(samples), 1)
 
 
 def test_recompiling_shows_through_a_clear_at_each_step(chance):

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import pairwise, product
+
+import numpy as np
 
 from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
@@ -73,12 +76,13 @@ def fit(before: Reading, after: Reading) -> Fit:
         return Fit.NO
     # Compiles that are gone, and a cache hit for every execution: the metrics were cleared in between.
     all_cached = 0 < after.count(EXECUTE) <= after.counters.get(CACHE_HITS, 0)
-    if all_cached and before.count(COMPILE) and not after.count(COMPILE) and not _marks_run_on(before, after):
+    if all_cached and before.count(COMPILE) and not after.count(COMPILE) and not marks_run_on(before, after):
         return Fit.NO
     return Fit.MAYBE
 
 
-def _marks_run_on(before: Reading, after: Reading) -> bool:
+def marks_run_on(before: Reading, after: Reading) -> bool:
+    """Whether MarkStep gained as much as the step line, which a clear would have prevented."""
     gained = after.counters.get(SYNCS, 0) - before.counters.get(SYNCS, 0)
     return before.step != NO_STEP and gained == after.step - before.step > 0
 
@@ -90,18 +94,45 @@ def percentiles_fit(before: Stream, after: Stream) -> bool:
 
 
 def _contained(earlier: Metric, later: Metric) -> bool:
-    if not 0 < earlier.count <= later.count <= DEFAULT_WINDOW:
+    if not 0 < earlier.count <= later.count:
         return True
+    if not _ranks_fit(earlier, later):
+        return False
+    return later.count > DEFAULT_WINDOW or (_values_fit(earlier, later) and _totals_fit(earlier, later))
+
+
+def _pinned(metric: Metric) -> list[tuple[int, int, int]]:
+    """The rank of each printed percentile among the recent samples, with the least and the most that it can be."""
+    points = sorted(metric.percentiles.items())
+    ranks = [printed_rank(percent, min(metric.count, DEFAULT_WINDOW)) for percent, _ in points]
+    lows, highs = margins([value for _, value in points], metric.unit)
+    return list(zip(ranks, lows.tolist(), highs.tolist(), strict=True))
+
+
+def _ranks_fit(earlier: Metric, later: Metric) -> bool:
+    """A sample's rank rises by no more than the samples added, and falls by no more than those that left the window."""
     added = later.count - earlier.count
-    for percent, value in earlier.percentiles.items():
-        rank = printed_rank(percent, earlier.count)
-        for later_percent, later_value in later.percentiles.items():
-            # New samples can only push a sample's rank up, and by no more than their number.
-            later_rank = printed_rank(later_percent, later.count)
-            (low, later_low), _ = margins([value, later_value], "ns") if value != later_value else ((0, 0), None)
-            if (later_rank <= rank and later_low > value) or (later_rank >= rank + added and later_value < low):
-                return False
+    left = min(earlier.count, DEFAULT_WINDOW) + added - min(later.count, DEFAULT_WINDOW)
+    for (rank, low, high), (later_rank, later_low, later_high) in product(_pinned(earlier), _pinned(later)):
+        if (later_rank <= rank - left and later_low > high) or (later_rank >= rank + added and later_high < low):
+            return False
     return True
+
+
+def _values_fit(earlier: Metric, later: Metric) -> bool:
+    """No sample lies between those of two neighbouring ranks. A handful of compiles is printed rank by rank."""
+    gaps = [(high, low) for (rank, _, high), (after, low, _) in pairwise(_pinned(later)) if after == rank + 1]
+    return not any(start < low and high < end for (start, end), (_, low, high) in product(gaps, _pinned(earlier)))
+
+
+def _totals_fit(earlier: Metric, later: Metric) -> bool:
+    """The earlier samples, and the added ones, each sum to at least as many of the smallest."""
+    lows = np.zeros(later.count, np.int64)
+    for rank, low, _ in _pinned(later):
+        lows[rank:] = low
+    (least, _), (most, later_most) = margins([earlier.total, later.total], later.unit)
+    added = later.count - earlier.count
+    return bool(lows[:added].sum() <= later_most - least and lows[: earlier.count].sum() <= most)
 
 
 @dataclass(eq=False)

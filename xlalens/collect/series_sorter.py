@@ -5,7 +5,7 @@ A report that doesn't follow the last means a reset or a restart, or that severa
 
 import numpy as np
 
-from xlalens.collect.series import Fit, Reading, Series, fit, percentiles_fit
+from xlalens.collect.series import Fit, Reading, Series, fit, marks_run_on, percentiles_fit
 from xlalens.model.metrics import COMPILE, EXECUTE
 from xlalens.parsing.stretches import NO_STEP, Stretch
 
@@ -47,6 +47,13 @@ class SeriesSorter:
         parts, self._open = self._open, []
         texts = tuple(text for part in parts[-2:] for text in part.texts)[-2:]
         stretch = Stretch(parts[0].layout, np.concatenate([part.rows for part in parts]), texts)
+        if not _ends_with_reset(stretch):
+            self._give(stretch)
+            return
+        self._give(Stretch(stretch.layout, stretch.rows[:1], texts[:1]))
+        self._give(Stretch(stretch.layout, stretch.rows[1:], texts[1:]))
+
+    def _give(self, stretch: Stretch) -> None:
         first = Reading.of(stretch, 0)
         owner = self._owner(stretch, first)
         if owner is None:
@@ -71,7 +78,7 @@ class SeriesSorter:
                     return series
         if fits == Fit.NO:
             return None
-        doubtful = first.step == NO_STEP and len(latest.parts) < _CHECKED_PARTS
+        doubtful = not marks_run_on(latest.last, first) and len(latest.parts) < _CHECKED_PARTS
         return None if doubtful and not percentiles_fit(latest.last_text, stretch.texts[0]) else latest
 
     def _start(self, stretch: Stretch, first: Reading) -> None:
@@ -83,6 +90,16 @@ class SeriesSorter:
             if first.progress == last.progress and not series.cleared and first.progress > max(self._twins, default=0):
                 self._twins.add(first.progress)
         self._series.append(series)
+
+
+def _ends_with_reset(stretch: Stretch) -> bool:
+    """An epoch that is a step longer than the one before the clear has the counts of that one's next step."""
+    if len(stretch.rows) != 2:
+        return False
+    before, after = Reading.of(stretch, 0), Reading.of(stretch, 1)
+    if fit(before, after) == Fit.SURE or marks_run_on(before, after):
+        return False
+    return not percentiles_fit(*stretch.texts)
 
 
 def _generations(series: list[Series]) -> list[list[Series]]:

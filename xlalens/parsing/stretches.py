@@ -47,7 +47,8 @@ class Layout:
         counts, totals = self.counts(change), self.totals(change)
         grows = (change[:, 2:] >= 0).all(axis=1) & ((counts > 0) | (totals == 0)).all(axis=1)
         work = [name in COMPILE + EXECUTE for name in self.metrics]
-        close = np.where(rows[1:, STEP] == NO_STEP, (counts[:, work] <= 2).all(axis=1), change[:, STEP] > 0)
+        few, steps = (counts[:, work] <= 2).all(axis=1), change[:, STEP]
+        close = np.where(rows[1:, STEP] == NO_STEP, few, (steps == 1) | ((steps > 0) & few))
         return np.asarray(grows & (close | self.same_process(rows)))
 
 
