@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from helpers import ROOT, SAMPLES, cli, read
 from printer import MS, Process, train
@@ -71,3 +73,31 @@ def test_one_graph_a_step_in_place_of_three_is_no_regression(chance):
     three = train(chance, 40, each_step=lambda process, _: process.add("ExecuteTime", 10 * MS, 10 * MS))[1]
     found = changed(three, train(chance, 40, typical=20 * MS)[1])
     assert {each.direction for name, each in found.items() if name.startswith("execut")} == {"better"}
+
+
+def shuffled(value, chance):
+    if isinstance(value, dict):
+        return {key: shuffled(value[key], chance) for key in chance.sample(list(value), len(value))}
+    return [shuffled(each, chance) for each in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("first", ["metrics", "workers", "findings", "problems", "notes", "a comment"])
+@pytest.mark.parametrize("indent", [None, 200])
+def test_a_saved_report_is_known_in_any_order_of_its_keys(tmp_path, chance, first, indent):
+    base, new = read(steady(40)).report(), read(steady(40, 12 * MS))
+    (tmp_path / "base.json").write_text(json.dumps({first: ""} | shuffled(base.to_dict(), chance), indent=indent))
+    assert xlalens.compare(tmp_path / "base.json", new).to_dict() == xlalens.compare(base, new).to_dict()
+
+
+@pytest.mark.parametrize("first", ["schema", "summary", "metrics"])
+def test_json_lines_with_a_reports_keys_are_a_log(tmp_path, first):
+    records = ({first: 1, "textPayload": line} for line in "".join(steady(20)).splitlines())
+    (tmp_path / "run.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in records))
+    result = xlalens.compare(tmp_path / "run.jsonl", read(steady(20)))
+    assert {each.direction for each in result.differences} == {"same"}
+
+
+def test_a_saved_report_that_is_cut_short_says_so(tmp_path):
+    (tmp_path / "base.json").write_text(json.dumps(read(steady(5)).report().to_dict())[:-9])
+    with pytest.raises(xlalens.XlalensError, match="not valid JSON"):
+        xlalens.compare(tmp_path / "base.json", read(steady(5)))

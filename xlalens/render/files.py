@@ -1,6 +1,7 @@
 """Writes files whole or not at all, and never over an input."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,7 +26,12 @@ def replacing(target: Path, inputs: Sequence[str]) -> Iterator[Path]:
     final = target if special else target.resolve()
     draft = final if special else final.with_name(f".{final.name}.{os.getpid()}.part")
     try:
+        overwrites = final.is_file()
+        if overwrites:
+            draft.touch(0o600)
         yield draft
+        if overwrites:
+            _copy_permissions(final, draft)
         if not special:
             os.replace(draft, final)
     except OSError as error:
@@ -34,6 +40,19 @@ def replacing(target: Path, inputs: Sequence[str]) -> Iterator[Path]:
         if not special:
             with suppress(OSError):
                 draft.unlink()
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """As far as they can be: only root gives a file away, and a mounted bucket may have no permissions at all."""
+    status = old.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError, AttributeError):
+            os.chown(new, owner, group)
+    with suppress(OSError):
+        # This brings the access control list too, and the old times, which are not wanted.
+        shutil.copystat(old, new)
+    with suppress(OSError):
+        os.utime(new)
 
 
 def write_text(target: Path, texts: Iterable[str], inputs: Sequence[str]) -> None:
