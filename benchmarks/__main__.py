@@ -2,7 +2,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import graphs, postmortem, progress, reports
+from benchmarks import fleet, graphs, postmortem, progress, reports
 from benchmarks.harness import row
 
 BENCHMARKS = {
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "diff": graphs.diff_growth,
     "memory": graphs.estimate_growth,
     "growth": reports.ten_times,
+    "runs": fleet.many_runs,
     "start": reports.start_up,
 }
 

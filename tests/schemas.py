@@ -18,6 +18,7 @@ from xlalens.analysis.lines.result import Lines
 from xlalens.analysis.postmortem.result import Postmortem
 from xlalens.analysis.recompiles.result import Recompiles
 from xlalens.analysis.report.result import Report
+from xlalens.analysis.runs.result import Runs
 
 FOLDER = Path(__file__).resolve().parent.parent / "docs" / "schemas"
 RESULTS = {
@@ -33,6 +34,7 @@ RESULTS = {
     "compare": Comparison,
     "check": Check,
     "lines": Lines,
+    "runs": Runs,
 }
 _PLAIN = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 

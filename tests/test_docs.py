@@ -50,8 +50,27 @@ def test_each_command_has_an_example_and_each_flag_is_in_the_manual(name, comman
     assert [flag for each in command.params for flag in each.opts if flag.startswith("--") and flag not in manual] == []
 
 
+def test_help_groups_the_commands_and_cuts_no_summary():
+    shown = cli("--help").stdout + cli("hlo", "--help").stdout
+    assert "\nOne run:\n  explain " in shown and max(map(len, shown.splitlines())) <= 80
+    for _, command in commands(typer.main.get_command(app)):
+        assert command.help.partition("\n\n")[0] in " ".join(shown.split())
+
+
+@pytest.mark.parametrize(("ending", "attempts"), [("raise KeyError(3)", 1), ("done or os.kill(os.getpid(), 9)", 2)])
+def test_the_retry_loop(tmp_path, ending, attempts):
+    (tmp_path / "train.py").write_text(
+        "import os\ndone = os.path.getsize('train.log')\n"
+        f"for step in range(5): print('step', step, 'loss 2.5', flush=True)\n{ending}\n"
+    )
+    (loop,) = blocks(ROOT / "docs/scripts.md", "bash")
+    programs = f'python() {{ "{sys.executable}" "$@"; }}; xlalens() {{ python -m xlalens "$@"; }}\n'
+    done = subprocess.run(["bash", "-c", programs + loop], cwd=tmp_path, capture_output=True, check=False)
+    assert ((tmp_path / "train.log").read_text().count("step 0"), done.returncode) == (attempts, 2 - attempts)
+
+
 def test_the_public_names():
-    assert xlalens.__all__ == ["Run", "XlalensError", "compare", "load", "parse_hlo", "parse_metrics"]
+    assert xlalens.__all__ == ["Run", "XlalensError", "compare", "load", "parse_hlo", "parse_metrics", "runs"]
     assert [name for name in dir(xlalens.Run) if not name.startswith("_")] == [
         "explain",
         "goodput",

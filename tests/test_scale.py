@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
+from fleet_simulator import write_month
 from helpers import SAMPLES, cli, cli_json, read_path
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,6 +21,8 @@ import xlalens
 from xlalens.collect import executor
 from xlalens.framing import separate as framing
 from xlalens.framing.launchers import launchers, launchers_for
+from xlalens.questions import fleet
+from xlalens.questions.reading import Flags
 
 LOGS = sorted([*SAMPLES.glob("*.gz"), SAMPLES / "ragged", *(SAMPLES / "failed").iterdir()])
 POD = SAMPLES / "pod-slow-worker.log.gz"
@@ -169,6 +172,21 @@ def test_dask_gives_the_same_bytes_even_when_a_worker_is_killed(tmp_path):
         with open(plain) as file, pytest.raises(xlalens.XlalensError, match="a path that they share"):
             xlalens.load(f"/dev/fd/{os.dup2(file.fileno(), 777)}", scheduler=address)
         os.close(777)
+
+
+def test_many_runs_on_dask_with_a_worker_killed(tmp_path, monkeypatch):
+    # The workers have another working folder.
+    monkeypatch.chdir(write_month(tmp_path / "month"))
+    with dask_cluster(tmp_path) as (address, workers):
+
+        def kill_half_way(done, total):
+            if done > total / 2:
+                workers[0].kill()
+
+        found, _ = fleet.runs(["."], Flags(scheduler=address, progress=kill_half_way), fleet.Choice())
+        assert workers[0].poll() is not None
+    assert len(found.runs) == 20
+    assert found.to_dict() == xlalens.runs(".").to_dict()
 
 
 def test_another_version_on_the_workers(tmp_path):

@@ -1,6 +1,7 @@
 """A small log for each sign, whose right answer is lost when that one sign is switched off."""
 
 import pytest
+from fleet_simulator import RAISED, export
 from helpers import read
 from pod_simulator import glog, traceback
 
@@ -56,6 +57,7 @@ def at(minute, worker, lines):
 #: For each sign: a log, and its cause's kind, workers and confidence.
 CASES = [
     ("message", pod(KEY_ERROR, traceback(f"RuntimeError: {OOM}")), ("device-oom", ["1"], "medium")),
+    ("several_runs", {"a.jsonl": export(1, ["a"], RAISED), "b.jsonl": export(2, ["b"])}, ("exception", ["job1-slice-job-0-0-abcde"], "low")),
     ("in_finalizer", text(*STEPS, *traceback("AttributeError: no pool", "__del__")), HEALTHY),
     ("logged_as_warning", text(*STEPS, glog("W", "upload failed"), *traceback("OSError: reset", "run")), HEALTHY),
     ("logged_as_warning", text(*(f"WARNING 04-23 05:13:38 [a.py:2] {x}" for x in traceback("OSError: x", "run"))), HEALTHY),

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from xlalens.model.common import XlalensError
 
 if TYPE_CHECKING:
-    from xlalens.api import Run, compare, load, parse_hlo, parse_metrics
+    from xlalens.api import Run, compare, load, parse_hlo, parse_metrics, runs
 
-__all__ = ["Run", "XlalensError", "compare", "load", "parse_hlo", "parse_metrics"]
+__all__ = ["Run", "XlalensError", "compare", "load", "parse_hlo", "parse_metrics", "runs"]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 import pandas as pd
 
@@ -12,13 +13,14 @@ from xlalens.analysis.goodput.result import Goodput
 from xlalens.analysis.postmortem.result import Postmortem
 from xlalens.analysis.recompiles.result import Recompiles, recompiles
 from xlalens.analysis.report.result import DEFAULT_PERCENTILES, Options, Report
+from xlalens.analysis.runs.result import Runs
 from xlalens.framing.launchers import launchers_for
 from xlalens.framing.separate import separate
 from xlalens.model.hlo import Module
 from xlalens.model.metrics import DEFAULT_WINDOW, MetricReport
 from xlalens.parsing.metric_scan import split_reports
 from xlalens.parsing.metrics import parse_report
-from xlalens.questions import failures, overall, reading, speed
+from xlalens.questions import failures, fleet, overall, reading, speed
 from xlalens.sources.decoding import HEAD
 
 Path = str | os.PathLike[str]
@@ -109,6 +111,22 @@ def compare(
 
     options = Options(skip_steps=skip_steps, window=window)
     return speed.compare(side(a), side(b), lambda path: reading.load([path], reading.Flags()), options)
+
+
+def runs(
+    paths: Path | Iterable[Path],
+    *,
+    since: str | datetime | None = None,
+    name: str | Iterable[str] = (),
+    prefix: str | None = None,
+    step: str | None = None,
+    signatures: Path | Iterable[Path] = (),
+    jobs: int | None = 1,
+    scheduler: str | None = None,
+) -> Runs:
+    """A summary of each run, and what keeps failing. Each path is a run, or else each entry of a single folder."""
+    flags = reading.Flags((), prefix, step, _paths(signatures), jobs, scheduler)
+    return fleet.runs(_paths(paths), flags, fleet.Choice(_names(name), since))[0]
 
 
 def parse_metrics(text: str) -> list[MetricReport]:

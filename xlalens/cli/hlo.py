@@ -6,11 +6,15 @@ from typing import Annotated
 
 import typer
 
+from xlalens.cli.help import GroupedCommands
 from xlalens.cli.options import Paths, Shared, with_shared
 from xlalens.model.common import XlalensError
 
 app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Look into HLO modules, wherever in a log they are."
+    cls=GroupedCommands,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Look into HLO modules, wherever in a log they are.",
 )
 
 

@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -16,25 +17,34 @@ from xlalens.cli.compare import compare
 from xlalens.cli.explain import explain
 from xlalens.cli.export import export
 from xlalens.cli.goodput import goodput
+from xlalens.cli.help import GroupedCommands
 from xlalens.cli.lines import lines
 from xlalens.cli.plot import plot
 from xlalens.cli.postmortem import postmortem
 from xlalens.cli.recompiles import recompiles
 from xlalens.cli.record import record
 from xlalens.cli.report import report
+from xlalens.cli.runs import runs
 from xlalens.model.common import XlalensError
 
 app = typer.Typer(
+    cls=GroupedCommands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS = (explain, goodput, report, postmortem, recompiles, lines, compare, check, plot, export)
-for command in _COMMANDS:
-    app.command()(command)
-app.command(context_settings={"allow_interspersed_args": False})(record)
-app.add_typer(hlo.app, name="hlo")
+_GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
+    "One run": (explain, postmortem, goodput, report, recompiles),
+    "Several runs, and CI": (runs, compare, check, record),
+    "A closer look": (lines, plot, export),
+}
+for group, commands in _GROUPS.items():
+    for command in commands:
+        # What follows `record` is the job's own command line.
+        settings = {"allow_interspersed_args": command is not record}
+        app.command(rich_help_panel=group, context_settings=settings)(command)
+app.add_typer(hlo.app, name="hlo", rich_help_panel="A closer look")
 
 
 def _print_version(asked: bool) -> None:
@@ -57,7 +67,7 @@ def _program(
 def _with_command(arguments: list[str]) -> list[str]:
     """`xlalens PATH` is `xlalens explain PATH`. A word that is no file, and is near a command, stays."""
     first = arguments[0] if arguments else ""
-    names = [*(command.__name__ for command in (*_COMMANDS, record)), "hlo"]
+    names = [*(command.__name__ for commands in _GROUPS.values() for command in commands), "hlo"]
     if not first or first in (*names, "-h", "--help"):
         return arguments
     # Only typer knows its own flags, and asking builds every command, as running one then does again.

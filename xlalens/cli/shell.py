@@ -37,7 +37,7 @@ def flags_for(shared: Reading, metric: Sequence[str] = (), reread: bool = False)
 def read(
     paths: Sequence[str], shared: Reading, wanted: Wanted = EVERYTHING, metric: Sequence[str] = (), reread: bool = False
 ) -> Loaded:
-    with _progress_bar() as progress:
+    with progress_bar() as progress:
         loaded = load(paths, replace(flags_for(shared, metric, reread), progress=progress), wanted)
     return chosen(loaded, shared)
 
@@ -47,7 +47,7 @@ def chosen(loaded: Loaded, shared: Reading) -> Loaded:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
+def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
     """A bar on a terminal's stderr, once reading has taken long enough to wonder."""
     if not sys.stderr.isatty():
         yield None
@@ -87,6 +87,7 @@ def show(
     loaded: Loaded | None,
     charts: Callable[[], Sequence[Chart]] = tuple,
     other_inputs: Sequence[str] = (),
+    title: str = "",
 ) -> None:
     """`charts` is only called for a page."""
     form, output = flags.form, flags.output
@@ -96,7 +97,7 @@ def show(
         from xlalens.render.html import to_html
 
         evidence = [each for block in blocks if isinstance(block, Item) for each in block.evidence]
-        title = f"xlalens: {loaded.run.name if loaded else ' and '.join(other_inputs[:2])}"
+        title = f"xlalens: {loaded.run.name if loaded else title or ' and '.join(other_inputs[:2])}"
         text = to_html(title, blocks, charts(), surroundings(loaded.run, loaded.read_lines, evidence) if loaded else {})
     elif form is Format.markdown:
         text = to_markdown(blocks)

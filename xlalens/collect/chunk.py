@@ -21,6 +21,9 @@ class Task:
     launchers: tuple[Launcher, ...]
     wanted: Wanted
 
+    def __str__(self) -> str:
+        return self.chunk.name
+
 
 @dataclass(frozen=True)
 class Partial:

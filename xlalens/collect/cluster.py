@@ -1,17 +1,17 @@
-"""Runs the chunk function on an existing Dask cluster."""
+"""Runs a function of chunks or of runs on an existing Dask cluster."""
 
 import asyncio
 import logging
 import platform
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module, metadata
 from typing import Any
 
 from xlalens.collect.chunk import Partial, Task, read_chunk
-from xlalens.collect.executor import Tag, in_order
+from xlalens.collect.executor import Answer, Tag, Work, in_order
 from xlalens.model.common import XlalensError
 
 _PATIENCE = 5
@@ -19,38 +19,43 @@ _PATIENCE = 5
 _LONGEST_EMPTY = 60
 
 
-def run_on_cluster(tasks: Iterable[tuple[Tag, Task]], address: str) -> Iterator[tuple[Tag, Partial]]:
-    """Dask runs a dead worker's chunks again elsewhere, and the function is pure, so the result is the same."""
+def read_on_cluster(tasks: Iterable[tuple[Tag, Task]], address: str) -> Iterator[tuple[Tag, Partial]]:
+    for (tag, name), partial in run_on_cluster(read_chunk, (((tag, str(task)), task) for tag, task in tasks), address):
+        if partial.error:
+            raise XlalensError(
+                f"The Dask workers can't read {name}: {partial.error}. Give a URL, or a path that they share."
+            )
+        yield tag, partial
+
+
+def run_on_cluster(
+    function: Callable[[Work], Answer], tasks: Iterable[tuple[Tag, Work]], address: str
+) -> Iterator[tuple[Tag, Answer]]:
+    """Dask runs a dead worker's tasks again elsewhere, and the function is pure, so the result is the same."""
     with _client(address) as client:
         ahead = 2 * sum(client.nthreads().values())
-        yield from in_order(tasks, lambda task: _Remote(client, task), ahead)
+        yield from in_order(tasks, lambda task: _Remote(client, function, task), ahead)
 
 
 class _Remote:
-    def __init__(self, client: Any, task: Task) -> None:
-        self._client, self._name = client, task.chunk.name
-        self._future = client.submit(read_chunk, task, pure=False)
+    def __init__(self, client: Any, function: Callable[[Work], Any], task: Work) -> None:
+        self._client, self._name = client, str(task)
+        self._future = client.submit(function, task, pure=False)
 
     def done(self) -> bool:
         return bool(self._future.done())
 
-    def result(self) -> Partial:
+    def result(self) -> Any:
         staffed = time.monotonic()
         while time.monotonic() - staffed < _LONGEST_EMPTY:
             try:
-                partial: Partial = self._future.result(timeout=_PATIENCE)
+                return self._future.result(timeout=_PATIENCE)
             except (TimeoutError, asyncio.TimeoutError):
                 staffed = time.monotonic() if self._client.status == "running" and self._client.nthreads() else staffed
-                continue
             except Exception as error:
                 raise XlalensError(
                     f"The Dask cluster couldn't read {self._name}: {type(error).__name__}: {error}"
                 ) from error
-            if partial.error:
-                raise XlalensError(
-                    f"The Dask workers can't read {self._name}: {partial.error}. Give a URL, or a path that they share."
-                )
-            return partial
         raise XlalensError(f"The Dask cluster has had no worker for {_LONGEST_EMPTY} s.")
 
 

@@ -1,4 +1,4 @@
-"""Runs the chunk function inline or in a pool, and hands the results back in order."""
+"""Runs a function of chunks or of runs inline or in a pool, and hands the results back in order."""
 
 import multiprocessing
 import os
@@ -15,6 +15,8 @@ from xlalens.collect.chunk import Partial, Task, read_chunk
 from xlalens.model.common import XlalensError
 
 Tag = TypeVar("Tag")
+Work = TypeVar("Work")
+Answer = TypeVar("Answer", covariant=True)
 
 #: Less input than this is read before a pool would have started.
 POOL_FROM = 16 << 20
@@ -22,10 +24,10 @@ _MOST_JOBS = 8
 _KEPT_MEMORY = 30 << 20
 
 
-class Pending(Protocol):
+class Pending(Protocol[Answer]):
     def done(self) -> bool: ...
 
-    def result(self) -> Partial: ...
+    def result(self) -> Answer: ...
 
 
 def default_jobs() -> int:
@@ -43,14 +45,14 @@ def run_tasks(tasks: Iterable[tuple[Tag, Task]], jobs: int, pool_from: int) -> I
         yield tag, read_chunk(task)
         seen += task.chunk.size
         if jobs > 1 and seen >= pool_from:
-            yield from _pooled(pending, jobs)
+            yield from pooled(read_chunk, pending, jobs)
 
 
 def in_order(
-    tasks: Iterable[tuple[Tag, Task]], submit: Callable[[Task], Pending], ahead: int
-) -> Iterator[tuple[Tag, Partial]]:
-    """Keeps at most `ahead` chunks in flight, which is what bounds memory."""
-    running: deque[tuple[Tag, Pending]] = deque()
+    tasks: Iterable[tuple[Tag, Work]], submit: Callable[[Work], Pending[Answer]], ahead: int
+) -> Iterator[tuple[Tag, Answer]]:
+    """Keeps at most `ahead` tasks in flight, which is what bounds memory."""
+    running: deque[tuple[Tag, Pending[Answer]]] = deque()
     for tag, task in tasks:
         running.append((tag, submit(task)))
         while running and (len(running) > ahead or running[0][1].done()):
@@ -60,12 +62,14 @@ def in_order(
         yield tag, future.result()
 
 
-def _pooled(tasks: Iterable[tuple[Tag, Task]], jobs: int) -> Iterator[tuple[Tag, Partial]]:
+def pooled(
+    function: Callable[[Work], Answer], tasks: Iterable[tuple[Tag, Work]], jobs: int
+) -> Iterator[tuple[Tag, Answer]]:
     # Forking saves each worker the imports and the grammars, but is only safe on Linux and without other threads.
     method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context(method), _start_worker)
     try:
-        yield from in_order(tasks, lambda task: pool.submit(read_chunk, task), 2 * jobs)
+        yield from in_order(tasks, lambda task: pool.submit(function, task), 2 * jobs)
     except BrokenProcessPool as error:
         raise XlalensError("A reading process died, perhaps for lack of memory. Try --jobs 1.") from error
     finally:

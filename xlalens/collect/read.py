@@ -84,9 +84,9 @@ def _partials(logs: Sequence[Files], settings: Settings, problems: list[Problem]
     total = None if None in sizes else sum(filter(None, sizes))
     tasks = _tasks(logs, settings, problems)
     if settings.scheduler:
-        from xlalens.collect.cluster import run_on_cluster
+        from xlalens.collect.cluster import read_on_cluster
 
-        partials = run_on_cluster(tasks, settings.scheduler)
+        partials = read_on_cluster(tasks, settings.scheduler)
     else:
         pool_from = 0 if total and total > settings.pool_from else settings.pool_from
         partials = run_tasks(tasks, settings.jobs or default_jobs(), pool_from)

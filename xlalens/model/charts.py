@@ -81,4 +81,15 @@ class Dots:
     restarts: Sequence[int]
 
 
-Chart = Curves | HeatMap | Lanes | Bars | Timeline | Dots
+@dataclass(frozen=True, eq=False)
+class History:
+    """A duration for each of many runs."""
+
+    title: str
+    x_label: str
+    y_label: str
+    #: How the run went, its date or number, and the nanoseconds.
+    points: Sequence[tuple[str, Any, int]]
+
+
+Chart = Curves | HeatMap | Lanes | Bars | Timeline | Dots | History

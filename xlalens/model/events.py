@@ -99,6 +99,8 @@ class Event:
     #: The worker, local rank and exit status that the message speaks of.
     worker: str | None = None
     local_rank: str | None = None
+    #: The machine that it names.
+    host: str | None = None
     status: str | None = None
     #: The signature that says the same as that status, if it is a signal's.
     signal: Signature | None = None

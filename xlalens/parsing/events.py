@@ -200,6 +200,7 @@ class _Scan:
             time=own_time(event.time, groups.get("time")),
             worker=groups.get("worker"),
             local_rank=groups.get("local_rank"),
+            host=groups.get("host"),
             status=f"-{groups['signal']}" if groups.get("signal") else groups.get("status"),
             accused=tuple(re.findall(r"[^\s,]+", groups.get("accused") or "")),
         )

@@ -68,16 +68,18 @@ def load(paths: Sequence[str], flags: Flags, wanted: Wanted = EVERYTHING) -> Loa
     settings = flags.settings(wanted)
     problems: list[Problem] = []
     sources = find_sources(paths, problems)
-    return _load([rereadable(each) for each in sources] if flags.reread else sources, paths, flags, settings, problems)
+    return load_sources(
+        [rereadable(each) for each in sources] if flags.reread else sources, paths, flags, settings, problems
+    )
 
 
 def load_texts(texts: dict[str, bytes], flags: Flags, wanted: Wanted = EVERYTHING) -> Loaded:
     """Input that never was a file, by the names to call it."""
     sources = [Source(name, named=len(texts) == 1, data=data) for name, data in texts.items()]
-    return _load(sources, list(texts) if len(texts) == 1 else [], flags, flags.settings(wanted), [])
+    return load_sources(sources, list(texts) if len(texts) == 1 else [], flags, flags.settings(wanted), [])
 
 
-def _load(
+def load_sources(
     sources: list[Source], paths: Sequence[str], flags: Flags, settings: Settings, problems: list[Problem]
 ) -> Loaded:
     logs = logs_in(sources, problems)

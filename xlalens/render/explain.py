@@ -24,7 +24,11 @@ def layout_explain(result: Explanation, arguments: Sequence[str], is_page: bool 
         blocks += [percentiles_table(result.report)] if result.report and result.report.shown else []
         blocks += _fixes(result)
     blocks.append(Item("For more", code=list(_commands(result, arguments)), tone="faint"))
-    notes = [note for note in result.report.notes if SEE_POSTMORTEM not in note] if result.report else []
+    notes = (
+        [note for note in result.report.notes if SEE_POSTMORTEM not in note]
+        if result.report
+        else result.postmortem.notes
+    )
     return _quoting_once(blocks) + closing(notes, result.problems)
 
 

@@ -12,10 +12,11 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from xlalens.model.charts import Bars, Chart, Curves, Dots, HeatMap, Lanes, Timeline
+from xlalens.model.charts import Bars, Chart, Curves, Dots, HeatMap, History, Lanes, Timeline
 from xlalens.model.common import XlalensError
 from xlalens.model.wording import scale
 from xlalens.render.document import harmless, shortened
@@ -32,6 +33,7 @@ _MARKS = {
     "error": ("^", _ORANGE, 60),
     "cause": ("X", _VERMILION, 130),
 }
+_RUN_MARKS = {"no failure": ("o", _BLUE), "restarted after a failure": ("^", _ORANGE), "failed": ("X", _VERMILION)}
 _PARTS = {
     "steps": "#009e73", "redone": "#cc79a7", "startup": "#56b4e9", "compile": _ORANGE, "checkpoint": _BLUE,
     "evaluation": "#f0e442", "stall": _VERMILION, "downtime": "#555555", "unknown": "#cccccc",
@@ -244,6 +246,20 @@ def _dots(axes: Axes, chart: Dots) -> None:
     axes.grid(color=_GREY, alpha=0.2)
 
 
+def _history(axes: Axes, chart: History) -> None:
+    longest = max(ns for _, _, ns in chart.points)
+    size, suffix = scale(longest, "ns")
+    for label, (marker, colour) in _RUN_MARKS.items():
+        if points := [(place, ns / size) for outcome, place, ns in chart.points if outcome == label]:
+            axes.plot(*zip(*points, strict=True), marker, color=colour, label=label)
+    if isinstance(chart.points[0][1], int):
+        _whole_steps(axes)
+    else:
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    axes.set(ylim=(0, longest / size * 1.08), ylabel=f"{chart.y_label} ({suffix})")
+    axes.grid(color=_GREY, alpha=0.2)
+
+
 _DRAWERS: dict[type, Any] = {
     Curves: _curves,
     HeatMap: _heat_map,
@@ -251,4 +267,5 @@ _DRAWERS: dict[type, Any] = {
     Bars: _bars,
     Timeline: _timeline,
     Dots: _dots,
+    History: _history,
 }

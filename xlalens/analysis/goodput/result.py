@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from xlalens.analysis.goodput.account import Account
 from xlalens.analysis.goodput.losses import Ledger, LostTime, losses_of
 from xlalens.analysis.goodput.slots import Slots
+from xlalens.analysis.mixture import separate_runs
 from xlalens.analysis.postmortem.result import Outcome, Postmortem
 from xlalens.analysis.postmortem.verdict import Cause
 from xlalens.analysis.results import Result
@@ -107,7 +108,7 @@ def goodput(run: Run, postmortem: Postmortem, chips: int | None = None) -> Goodp
         attempts=list(_attempts(run, postmortem, accounts, redone)),
         losses=losses_of(ledger),
         chip_hours=_chip_hours(chips, accounted, time) if chips else None,
-        notes=list(_notes(run, time, has_clock)),
+        notes=[*separate_runs(run), *_notes(run, time, has_clock)],
         slots=slots,
         accounts=accounts,
     )

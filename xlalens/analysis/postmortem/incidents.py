@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from xlalens.analysis.mixture import mixture
 from xlalens.analysis.postmortem.nearby import Nearby
 from xlalens.analysis.postmortem.unlabelled import guessed_workers
 from xlalens.analysis.recompiles.divergence import Divergence, divergences
@@ -83,6 +84,8 @@ class Scene:
     nearby: Callable[[Output], Nearby]
     #: Finds the workers that compiled another program than most.
     divergences: Callable[[], list[Divergence]]
+    #: Why the input is taken for several runs, if it is.
+    mixture: str | None
     incidents: list[Incident] = field(default_factory=list)
     #: Each stream's progress lines of any kind, with the training steps that got furthest first.
     progress: dict[Output, list[Progress]] = field(default_factory=dict)
@@ -142,8 +145,9 @@ def worker_of(output: Output) -> str | None:
 def scenes_of(run: Run) -> list[Scene]:
     hosts, nearby = {name: worker.host for name, worker in run.workers.items()}, cache(Nearby)
     diverged = cache(lambda: divergences(run, []))
+    mixed = mixture(run)
     scenes = {
-        each.number: Scene(each.number, set(each.workers) - {ONLY_WORKER}, hosts, nearby, diverged)
+        each.number: Scene(each.number, set(each.workers) - {ONLY_WORKER}, hosts, nearby, diverged, mixed)
         for each in run.attempts
     }
     incidents: defaultdict[tuple[int, Log], list[Incident]] = defaultdict(list)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from xlalens.analysis.mixture import separate_runs
 from xlalens.analysis.postmortem import retry
 from xlalens.analysis.postmortem.case import Case
 from xlalens.analysis.postmortem.groups import ErrorGroup, grouped, same_error, same_fallout
@@ -116,7 +117,7 @@ def postmortem(run: Run, prefix: str | None = None, baseline: Baseline | None = 
         retry=judgement.retry,
         retry_reason=judgement.reason,
         unusual=unusual,
-        notes=[*dropped_lines(run), *([] if cause else _unexplained(case, ending))],
+        notes=[*separate_runs(run), *dropped_lines(run), *([] if cause else _unexplained(case, ending))],
         case=case,
     )
 

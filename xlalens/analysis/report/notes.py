@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from xlalens.analysis.mixture import separate_runs
 from xlalens.analysis.report.pod import Pod
 from xlalens.analysis.unread import dropped_lines
 from xlalens.model.events import TROUBLE
@@ -18,6 +19,7 @@ _RECORDED = "`record` asked for them, so the job ran no XLA program, was killed 
 def notes_on(pod: Pod) -> list[str]:
     run = pod.run
     return [
+        *separate_runs(run),
         *_failure(run),
         *_sharers(run),
         *_runs(pod),

@@ -48,6 +48,7 @@ SIGNS: tuple[Callable[[Case], Found], ...] = (
     culprit.earliest,
     culprit.all_alike,
     # How sure is that?
+    doubts.several_runs,
     doubts.unlabelled,
     doubts.rival,
     doubts.others_silent,

@@ -85,3 +85,9 @@ def only_fallout(case: Case) -> Found:
         has_own_limit = any(sign.limit != "high" for sign in each.signs)
         reason = "The log holds only fallout, not the cause itself."
         yield each, Sign(0, reason, limit="medium" if is_clear or has_own_limit else "low")
+
+
+def several_runs(case: Case) -> Found:
+    if reason := case.scene.mixture:
+        for each in case.leading_errors()[:1] or case.leading_absentees():
+            yield each, Sign(0, reason, limit="low")

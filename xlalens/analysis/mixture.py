@@ -1,0 +1,65 @@
+"""Notices input that holds several runs, which the questions about one run would merge."""
+
+import re
+from collections import defaultdict
+
+from xlalens.model.common import natural
+from xlalens.model.places import POD
+from xlalens.model.run import Run
+from xlalens.model.time import DAY, SECOND, YEAR, ZONE, has_own_time
+from xlalens.model.wording import listed
+
+SEE_RUNS = "`xlalens runs` reads each on its own."
+_INDEXES = re.compile(r"(?:-\d+){1,2}$")
+#: One job's hosts disagree on the time by less than this, or without zones by less than two days.
+_CLOCK_ERROR = 600 * SECOND
+
+
+def mixture(run: Run) -> str | None:
+    """Why the input is taken for several runs that were merged, if it is."""
+    jobs = _jobs(run)
+    if len(jobs) > 1:
+        return f"The input holds the pods of {len(jobs):,} jobs ({listed(jobs, 3)}), read as one. {SEE_RUNS}"
+    spans = max((_count_spans(run, attempt.number) for attempt in run.attempts), default=0)
+    if spans > 1:
+        return f"The workers ran at {spans:,} separate times, and are read as one job. {SEE_RUNS}"
+    return None
+
+
+def separate_runs(run: Run) -> list[str]:
+    """A note, for several runs whether they were merged or taken for attempts."""
+    if reason := mixture(run):
+        return [reason]
+    logs = [{each.log for each in run.outputs if each.orders_of(own[0].number)} for own in run.separate_runs()]
+    if len(logs) > 1 and logs[0].isdisjoint(logs[-1]):
+        return [f"The files hold {len(logs):,} separate runs. {SEE_RUNS}"]
+    return []
+
+
+def _jobs(run: Run) -> list[str]:
+    """Those of the pods that train. One run may have other jobs beside that, such as a coordinator."""
+    slots = {run.slot_of(each.worker) for each in run.processes if each.progress and _is_pod(run, each.worker)}
+    return sorted({_INDEXES.sub("", slot) for slot in slots if _INDEXES.search(slot)}, key=natural)
+
+
+def _is_pod(run: Run, worker: str) -> bool:
+    return worker in run.workers and run.workers[worker].named_by == POD
+
+
+def _count_spans(run: Run, attempt: int) -> int:
+    """A job's workers take their steps together, so this counts the spans of steps that share nothing."""
+    times: defaultdict[str, list[int]] = defaultdict(list)
+    gap = _CLOCK_ERROR
+    for process in (each for each in run.processes if each.attempt == attempt and each.progress):
+        stamps = process.progress[0].outline["time"]
+        stamps = stamps[has_own_time(stamps) & (stamps["known"] & YEAR > 0)]
+        if len(stamps) > 1:
+            times[process.worker] += stamps["ns"].tolist()
+            if not (stamps["known"] & ZONE).all():
+                gap = 2 * DAY
+    count, reached = 0, 0
+    for start, stop in sorted((min(own), max(own)) for own in times.values()):
+        if not count or start > reached + gap:
+            count += 1
+        reached = max(reached, stop)
+    return count
