@@ -56,7 +56,7 @@ def test_a_checkpoint_lowers_the_cost(tmp_path):
 
 
 def test_a_few_stamped_lines_give_no_wall_time_and_no_cost():
-    (run,) = xlalens.runs(SAMPLES / "failed/jax-killed").runs
+    (run,) = xlalens.runs(SAMPLES / "failed", name="jax-killed").runs
     assert (run.wall, run.failures[0].cost) == (None, None)
 
 
