@@ -238,3 +238,17 @@ def test_other_jobs_or_other_times_get_no_confident_verdict():
         assert cause.confidence == "low" and reason in cause.reasons[0]
     other_slice = export(1, ["c", "d"]).replace("job-0-", "job-1-")
     assert not read({"a.jsonl": failed, "b.jsonl": other_slice}).postmortem().notes
+
+
+def test_files_of_one_run_each_point_here():
+    def run_on(day):
+        return "".join(f"2025-03-0{day} 12:00:0{step} step {step} loss 2.5\n" for step in range(1, 9))
+
+    assert "The files hold 2 separate runs" in read({"a.log": run_on(1), "b.log": run_on(5)}).postmortem().notes[0]
+    assert not read(run_on(1) + run_on(5)).postmortem().notes
+
+
+def test_a_run_with_a_file_for_each_attempt(tmp_path):
+    written(tmp_path / "run", {"attempt-1/a.jsonl": export(1, ["a", "b"], KILLED), "attempt-2/a.jsonl": export(2, ["c", "b"], job="job1")})  # fmt: skip
+    (run,) = xlalens.runs(tmp_path).runs
+    assert (run.attempts, run.ending, run.hosts, run.culprit_hosts) == (2, "completed", ["a", "b", "c"], ["a"])

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 
 from xlalens.model.common import natural
-from xlalens.model.places import POD
-from xlalens.model.run import Run
+from xlalens.model.places import POD, Log
+from xlalens.model.run import Attempt, Process, Run
 from xlalens.model.time import DAY, SECOND, YEAR, ZONE, has_own_time
 from xlalens.model.wording import listed
 
@@ -20,7 +20,10 @@ def mixture(run: Run) -> str | None:
     jobs = _jobs(run)
     if len(jobs) > 1:
         return f"The input holds the pods of {len(jobs):,} jobs ({listed(jobs, 3)}), read as one. {SEE_RUNS}"
-    spans = max((_count_spans(run, attempt.number) for attempt in run.attempts), default=0)
+    by_attempt: defaultdict[int, list[Process]] = defaultdict(list)
+    for process in (each for each in run.processes if each.progress):
+        by_attempt[process.attempt].append(process)
+    spans = max(map(_count_spans, by_attempt.values()), default=0)
     if spans > 1:
         return f"The workers ran at {spans:,} separate times, and are read as one job. {SEE_RUNS}"
     return None
@@ -30,10 +33,14 @@ def separate_runs(run: Run) -> list[str]:
     """A note, for several runs whether they were merged or taken for attempts."""
     if reason := mixture(run):
         return [reason]
-    logs = [{each.log for each in run.outputs if each.orders_of(own[0].number)} for own in run.separate_runs()]
-    if len(logs) > 1 and logs[0].isdisjoint(logs[-1]):
-        return [f"The files hold {len(logs):,} separate runs. {SEE_RUNS}"]
+    runs = run.separate_runs()
+    if len(runs) > 1 and _logs_of(run, runs[0][0]).isdisjoint(_logs_of(run, runs[-1][0])):
+        return [f"The files hold {len(runs):,} separate runs. {SEE_RUNS}"]
     return []
+
+
+def _logs_of(run: Run, attempt: Attempt) -> set[Log]:
+    return {output.log for output in run.outputs if output.orders_of(attempt.number)}
 
 
 def _jobs(run: Run) -> list[str]:
@@ -46,11 +53,11 @@ def _is_pod(run: Run, worker: str) -> bool:
     return worker in run.workers and run.workers[worker].named_by == POD
 
 
-def _count_spans(run: Run, attempt: int) -> int:
+def _count_spans(processes: list[Process]) -> int:
     """A job's workers take their steps together, so this counts the spans of steps that share nothing."""
     times: defaultdict[str, list[int]] = defaultdict(list)
     gap = _CLOCK_ERROR
-    for process in (each for each in run.processes if each.attempt == attempt and each.progress):
+    for process in processes:
         stamps = process.progress[0].outline["time"]
         stamps = stamps[has_own_time(stamps) & (stamps["known"] & YEAR > 0)]
         if len(stamps) > 1:

@@ -86,7 +86,9 @@ class Output:
         return bisect_right(self.attempt_starts, order) + 1
 
     def orders_of(self, attempt: int) -> range:
-        """For an attempt in which it has a line."""
+        """It is empty for an attempt that starts after its log's end."""
+        if attempt > len(self.attempt_starts) + 1:
+            return range(0)
         start = self.attempt_starts[attempt - 2] if attempt > 1 else 0
         stop = self.attempt_starts[attempt - 1] if attempt <= len(self.attempt_starts) else _NO_END
         return range(start, stop)
