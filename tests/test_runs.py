@@ -238,6 +238,8 @@ def test_other_jobs_or_other_times_get_no_confident_verdict():
         assert cause.confidence == "low" and reason in cause.reasons[0]
     other_slice = export(1, ["c", "d"]).replace("job-0-", "job-1-")
     assert not read({"a.jsonl": failed, "b.jsonl": other_slice}).postmortem().notes
+    slices = {f"{n}.jsonl": export(1, [f"n{n}"], job=f"job-slice{n}") for n in (0, 1)}
+    assert not read(slices).postmortem().notes
 
 
 def test_files_of_one_run_each_point_here():

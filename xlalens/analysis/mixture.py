@@ -10,7 +10,8 @@ from xlalens.model.time import DAY, SECOND, YEAR, ZONE, has_own_time
 from xlalens.model.wording import listed
 
 SEE_RUNS = "`xlalens runs` reads each on its own."
-_INDEXES = re.compile(r"(?:-\d+){1,2}$")
+#: A pod's place in its job.
+_INDEXES = re.compile(r"(?:-\d+){1,2}$|-?slice-?\d+")
 #: One job's hosts disagree on the time by less than this, or without zones by less than two days.
 _CLOCK_ERROR = 600 * SECOND
 
