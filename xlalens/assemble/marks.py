@@ -11,6 +11,7 @@ from xlalens.collect.merge import StreamFacts
 from xlalens.model.events import Event
 from xlalens.model.graphs import JaxCompile, JaxMessage
 from xlalens.model.marks import Mark
+from xlalens.model.secrets import clipped
 from xlalens.parsing.marks import MarkLine
 
 
@@ -103,13 +104,13 @@ def _debug_compiles(facts: StreamFacts) -> Iterator[Mark]:
 def _launches(facts: StreamFacts) -> Iterator[Mark]:
     for launch in facts.of(LAUNCHES).records:
         if not launch.hosts:
-            yield Mark(launch.order, launch.time, "launch", "xla_dist", " ".join(launch.command)[:200])
+            yield Mark(launch.order, launch.time, "launch", "xla_dist", clipped(" ".join(launch.command), 200))
 
 
 def _launches_and_exits(events: list[Event]) -> Iterator[Mark]:
     for event in events:
         signature = event.signature
         if signature.role == "attempt":
-            yield Mark(event.order, event.time, "launch", "launcher", event.text[:200])
+            yield Mark(event.order, event.time, "launch", "launcher", clipped(event.text, 200))
         elif signature.role == "exit" or (signature.role == "end" and event.status):
-            yield Mark(event.order, event.time, "exit", "launcher", event.text[:200], name=event.status)
+            yield Mark(event.order, event.time, "exit", "launcher", clipped(event.text, 200), name=event.status)

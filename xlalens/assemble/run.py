@@ -28,6 +28,7 @@ from xlalens.model.events import Excerpt, Said
 from xlalens.model.graphs import Graph
 from xlalens.model.places import LOCAL_RANK, RANK
 from xlalens.model.run import Output, Run, Worker
+from xlalens.model.secrets import Continuations
 from xlalens.model.segments import Segment
 from xlalens.model.steps import Progress
 from xlalens.parsing.graph_dump import parse_ir
@@ -101,7 +102,10 @@ def _output(draft: Draft, attempt_starts: tuple[int, ...], restarts: Restarts) -
 def _kept_lines(store: EventStore, clock: StreamClock) -> list[Said]:
     lines = store.lines()
     times = clock.times([(line.order, line.time) for line in lines])
-    return [line._replace(time=time) for line, time in zip(lines, times, strict=True)]
+    continuations = Continuations()
+    return [
+        line._replace(time=time, text=continuations.masked(line.text)) for line, time in zip(lines, times, strict=True)
+    ]
 
 
 def _progress(draft: Draft, attempt_starts: tuple[int, ...], restarts: Restarts) -> Iterator[Progress]:

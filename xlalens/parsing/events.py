@@ -16,6 +16,7 @@ from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.events import TROUBLE, Event, Signature, Trait
 from xlalens.model.graphs import user_frame
+from xlalens.model.secrets import clipped
 from xlalens.parsing.catalogue.loader import built_in
 from xlalens.parsing.catalogue.matching import Matcher
 from xlalens.parsing.event_details import (
@@ -217,7 +218,7 @@ class _Scan:
         return Event(
             line.order,
             signature,
-            line.text.strip()[:_LONGEST_TEXT],
+            clipped(line.text.strip(), _LONGEST_TEXT),
             time_of(self.stream, line.at),
             level=level_of(line.prefix, line.text),
         )
@@ -298,7 +299,7 @@ class _Scan:
             context += [each for each in message if each.at > line.at and _adds_to(line, each)][:2]
         if own := user_frame([frame for _, frame in reversed(stack)]):
             context += [frames[at] for at, frame in stack if frame is own]
-        placed = tuple((each.order - event.order, each.text.strip()[:_LONGEST_TEXT]) for each in context)
+        placed = tuple((each.order - event.order, clipped(each.text.strip(), _LONGEST_TEXT)) for each in context)
         functions = tuple(frame.function for _, frame in reversed(stack))
         event = replace(event, context=placed, stack=functions[:20], origin=origin_of([frame for _, frame in stack]))
         return _with_details(event, line, [each for each in rest if each.at > line.at])
@@ -358,7 +359,7 @@ def _with_details(event: Event, line: _Line, following: list[_Line]) -> Event:
     if texts and texts[0].lstrip().startswith("what():"):
         # Only the next line says what a C++ exception was.
         distance = following[0].order - line.order
-        event = replace(event, context=((distance, texts[0].strip()[:_LONGEST_TEXT]),), span=(0, distance))
+        event = replace(event, context=((distance, clipped(texts[0].strip(), _LONGEST_TEXT)),), span=(0, distance))
     if signature.kind == "device-oom":
         return replace(event, allocations=allocations_in(texts), shortage=shortage_in([line.text, *texts]))
     if signature.role == "fallout" or signature.accuses:

@@ -10,6 +10,7 @@ from xlalens.framing.clock import time_of
 from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.events import LAST_LINES, Ending
+from xlalens.model.secrets import clipped
 from xlalens.model.time import SECOND, ZONE, Time, has_own_time
 from xlalens.parsing.scanning import Scanned
 
@@ -96,5 +97,5 @@ def _ending(stream: Stream) -> Ending | None:
                 break
     if not written:
         return None
-    text = stream.line(written[0], 4 * _LONGEST_TEXT).decode(errors="replace").strip()[:_LONGEST_TEXT]
+    text = clipped(stream.line(written[0], 4 * _LONGEST_TEXT).decode(errors="replace").strip(), _LONGEST_TEXT)
     return Ending(text, time_of(stream, written[0]), tuple(stream.orders[written[::-1]].tolist()))

@@ -10,6 +10,7 @@ from xlalens.framing.clock import time_in, time_of
 from xlalens.framing.loggers import split_prefix
 from xlalens.framing.stream import Stream
 from xlalens.model.marks import Mark
+from xlalens.model.secrets import clipped
 from xlalens.model.time import SECOND, Time
 from xlalens.parsing.catalogue.entries import MarkEntry
 from xlalens.parsing.catalogue.loader import built_in
@@ -79,7 +80,7 @@ def _read(stream: Stream, index: int, text: str, entry: MarkEntry, found: re.Mat
         order=int(stream.orders[index]),
         time=own_time(time_of(stream, index), groups.get("time")),
         entry=entry,
-        text=text.strip()[:_LONGEST_TEXT],
+        text=clipped(text.strip(), _LONGEST_TEXT),
         duration=None if seconds is None else round(seconds * SECOND),
         step=None if step is None else round(step),
         name=groups.get("name"),

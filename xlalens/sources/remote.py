@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import IO, Any, BinaryIO
 
 from xlalens.model.common import XlalensError, natural
+from xlalens.model.secrets import clipped
 
 _URL = re.compile(r"([A-Za-z][\w+]+)://")
 _DRIVERS = {
@@ -40,7 +41,7 @@ def _filesystem(url: str) -> Iterator[tuple[Any, str]]:
     except FileNotFoundError as error:
         raise OSError("there is no such bucket, object or file") from error
     except Exception as error:
-        why = (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
+        why = clipped((str(error).strip().splitlines() or [type(error).__name__])[0], 200).rstrip(".")
         raise OSError(f"{why}. Check the URL, your credentials, and that they may list and read it") from error
 
 

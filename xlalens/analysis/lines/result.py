@@ -11,7 +11,7 @@ from xlalens.model.common import Evidence, XlalensError
 from xlalens.model.events import Level
 from xlalens.model.places import Log, Place
 from xlalens.model.run import Line, ReadLines, Run, TimedLine
-from xlalens.model.secrets import masked
+from xlalens.model.secrets import Continuations, clipped, masked
 
 #: How far from a place one worker's lines are looked for, as a multiple of the context.
 _REACH = 5000
@@ -52,11 +52,11 @@ def _selected(run: Run, read: ReadLines, query: Query, span: range | None, keeps
         reach = (query.context + 1) * (_REACH if query.by_worker else 100)
         targets = [(order, place) for place in query.places if (order := log.order_at(place)) is not None]
         passes = [
-            _around(read(log, outputs, [range(order - reach, order + reach)]), order, place, query.context)
+            _around(_continued(read(log, outputs, [range(order - reach, order + reach)])), order, place, query.context)
             for order, place in targets
         ]
         reports = _report_spans(run, log) if query.by_segment else {}
-        for line in (line for lines in passes or [read(log, outputs, ())] for line in lines):
+        for line in (line for lines in passes or [_continued(read(log, outputs, ()))] for line in lines):
             if span is not None and not (line.time and line.time.local in span):
                 continue
             if query.by_segment and line.order not in reports.get(line.output.worker, ()):
@@ -70,6 +70,14 @@ def _selected(run: Run, read: ReadLines, query: Query, span: range | None, keeps
     if not count:
         timed = "" if span is None else " Lines with no time before them are left out by --since and --until."
         raise XlalensError(f"No line of {run.name} matches.{timed}")
+
+
+def _continued(lines: Iterable[TimedLine]) -> Iterator[TimedLine]:
+    """Masks the secrets that span lines, before a filter drops the line that gives them away."""
+    continuations = Continuations()
+    for line in lines:
+        text = continuations.masked(line.text, line.output)
+        yield line if text is line.text else line._replace(text=text)
 
 
 def _line(line: TimedLine) -> Line:
@@ -115,10 +123,12 @@ def surroundings(run: Run, read: ReadLines, evidence: Sequence[Evidence]) -> dic
         if not targets:
             continue
         outputs = [each for each in run.outputs if each.log is log]
-        lines = list(read(log, outputs, [range(order - reach, order + reach) for order in targets.values()]))
+        lines = list(
+            _continued(read(log, outputs, [range(order - reach, order + reach) for order in targets.values()]))
+        )
         for each, order in targets.items():
             worker = next((line.output.worker for line in lines if line.order == order), None)
             nearby = (line for line in lines if line.output.worker == worker and abs(line.order - order) <= reach)
             kept = list(map(_line, _around(nearby, order, Place(each.file, each.line), _CONTEXT)))[: 10 * _CONTEXT]
-            found[each] = [line._replace(text=masked(line.text[: 8 * _WIDEST])[:_WIDEST]) for line in kept]
+            found[each] = [line._replace(text=masked(clipped(line.text, _WIDEST))) for line in kept]
     return found

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from xlalens.analysis.postmortem.case import Trouble
 from xlalens.model.common import Evidence, worker_ids
+from xlalens.model.secrets import clipped
 from xlalens.model.time import Time, as_logged
 
 
@@ -46,7 +47,7 @@ def _group(group: list[Trouble], quote: bool) -> ErrorGroup:
     first = group[0]
     signature = first.signature if first.fate == "fallout" else first.event.signature
     return ErrorGroup(
-        message=first.event.text[:300] if quote else signature.summary or signature.name,
+        message=clipped(first.event.text, 300) if quote else signature.summary or signature.name,
         workers=worker_ids(each.worker for each in group),
         count=sum(1 + each.event.unkept for each in group),
         evidence=[first.incident.quote()],

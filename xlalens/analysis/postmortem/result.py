@@ -21,6 +21,7 @@ from xlalens.analysis.unread import dropped_lines, nothing_found
 from xlalens.model.common import Evidence, natural
 from xlalens.model.events import Retry
 from xlalens.model.run import ONLY_WORKER, Output, Reason, Run
+from xlalens.model.secrets import clipped
 from xlalens.model.time import as_logged
 
 Outcome = Literal["failed", "no-failure"]
@@ -133,7 +134,7 @@ def _unexplained(case: Case, ending: str) -> Iterator[str]:
     last = [each.incident.quote() for each in survived if each.signs[-1].name == "harmless-alone"]
     if last and ending != "completed":
         yield (
-            f"No ordinary output follows the error at {last[0].file}:{last[0].line}: {last[0].text[:120]}. "
+            f"No ordinary output follows the error at {last[0].file}:{last[0].line}: {clipped(last[0].text, 120)}. "
             "Healthy jobs log errors too, so only the job's exit status would settle it."
         )
 

@@ -14,6 +14,7 @@ from xlalens.analysis.postmortem.nearby import is_alarming, is_furniture
 from xlalens.model.common import Evidence, worker_ids
 from xlalens.model.events import TAIL_LINES, Said, gist
 from xlalens.model.run import Output, ReadLines, Run
+from xlalens.model.secrets import clipped
 
 _MOST, _MOST_LOOKED_UP = 10, 200
 #: A line is just before the end among this many last ones, and new if at least this many others came before it.
@@ -60,7 +61,7 @@ def unusual_lines(
         if form not in shown and (why := _why(seen, workers)):
             output, line = seen[0].output, seen[0].line
             printers = worker_ids(worker_of(each.output) for each in seen)
-            found = UnusualLine(line.text.strip()[:300], printers, *output.log.place(line.order), why)
+            found = UnusualLine(clipped(line.text.strip(), 300), printers, *output.log.place(line.order), why)
             is_culprits = why == "few-workers" and any(worker in culprits for worker in printers)
             rank = not is_culprits, not is_alarming(line), why == "new", len(printers), seen[0].after
             ranked.append((rank, form, found))

@@ -12,6 +12,7 @@ from xlalens.analysis.postmortem.incidents import Incident, Scene, worker_of
 from xlalens.model.common import Evidence, worker_ids
 from xlalens.model.events import Allocation, Confidence, Kind, Signature
 from xlalens.model.memory import Shortage
+from xlalens.model.secrets import clipped
 from xlalens.model.time import Time, as_logged
 from xlalens.model.wording import capital, workers_named
 
@@ -70,7 +71,7 @@ def _from_errors(case: Case, group: list[Trouble]) -> Cause:
         kind=first.signature.kind,
         workers=workers,
         confidence=_confidence(first.signs),
-        message=f"{_subject(workers, everyone)} {summary}: {_quote(scene, first)[:300]}",
+        message=f"{_subject(workers, everyone)} {summary}: {clipped(_quote(scene, first), 300)}",
         advice=advice_for(scene, first.signature, shortage),
         evidence=evidence,
         signature=first.signature,

@@ -14,6 +14,7 @@ from xlalens.framing.clock import read_times
 from xlalens.framing.loggers import split_prefix
 from xlalens.framing.stream import Stream, offsets_of_byte
 from xlalens.model.arrays import Bools, Floats, Ints, Rows
+from xlalens.model.secrets import clipped
 from xlalens.model.steps import LineKind
 from xlalens.model.time import MIDNIGHT_FALL, TIME, has_own_time
 from xlalens.parsing.catalogue.entries import StepEntry
@@ -126,7 +127,7 @@ def _is_untitled_bar(kind: LineKind) -> bool:
 
 def _example(line: bytes) -> str:
     prefix, text = split_prefix(line)
-    return (line if b"%|" in prefix else text).decode(errors="replace").strip()[:_LONGEST_EXAMPLE]
+    return clipped((line if b"%|" in prefix else text).decode(errors="replace").strip(), _LONGEST_EXAMPLE)
 
 
 def _candidates(stream: Stream, reader: LayoutReader) -> Ints:

@@ -3,6 +3,7 @@
 from xlalens.analysis.postmortem.case import Case, Found, Sign
 from xlalens.analysis.postmortem.signs.strength import GENERAL
 from xlalens.model.common import worker_ids
+from xlalens.model.secrets import clipped
 from xlalens.model.wording import capital, workers_named
 
 #: By this much weight, one error clearly says more than another.
@@ -30,7 +31,7 @@ def rival(case: Case) -> Found:
         if is_serious and any(each.worker not in workers for each in other):
             named = worker_ids(each.worker for each in other)
             where = f", on {workers_named(named)}" if named else ""
-            reason = f"There is another error{where}: {other[0].event.text[:120]}"
+            reason = f"There is another error{where}: {clipped(other[0].event.text, 120)}"
             is_clear = first.weight - other[0].weight >= _CLEAR_LEAD
             yield first, Sign(0, reason, [other[0].incident.quote()], "medium" if is_clear else "low")
             return

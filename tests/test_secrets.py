@@ -1,0 +1,76 @@
+"""Secrets are masked in the forms that programs print them in, and nothing else is."""
+
+import pytest
+from helpers import cli
+from pod_simulator import traceback
+
+from xlalens.model.secrets import clipped, masked
+
+FAKE = "fake0fake1fake2fake3"
+KEY_LINE = "FakeFAKE" * 8
+KEY_OPENS, KEY_CLOSES = (f"-----{word} PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Command '['login', '--password', '§']' returned 1", '["--token","§"]', "openai_key=§", "wandb.key=§",
+        "  hf_token:     § (set)", "hf_token     §", "hf_token ........ §", "| api_key | § |", "│ api_key │ § │",
+        "api_key=b'§'", "{b'HF_TOKEN': b'§'}", "('HF_TOKEN', '§')", '{"name": "HF_TOKEN", "value": "§"}',
+        "name=HF_TOKEN value=§", "os.environ['HF_TOKEN'] = '§'", "<password>§</password>", "the API key is §",
+        r'{\"apiKey\": \"§\"}', "SECRET_KEY_BASE=§", "https://§@example.invalid/x", "db://me:§@example.invalid",
+        "https://example.invalid/?token=§&page=2", "https://example.invalid/?sig=§", "Authorization: Token §",
+        "Bearer §", "docker login -u me -p §", "curl -u me:§ x", "mysql -p§", "sshpass -p § ssh",
+        "wandb login §", "token=§,lr=1", "İ token=§", KEY_OPENS + "§" + KEY_CLOSES,
+    ],
+)  # fmt: skip
+def test_only_the_secret_is_masked(form):
+    assert masked(form.replace("§", FAKE)) == form.replace("§", "***")
+    assert masked(form.replace("§", "***")) == form.replace("§", "***")
+
+
+@pytest.mark.parametrize("value", ["fake", "1234", "fa;ke&x", "fa(k)e"])
+@pytest.mark.parametrize("form", ["PGPASSWORD={} psql", "['--password', '{}']", "password: {}", "db_pass={}"])
+def test_anything_may_be_a_password(form, value):
+    assert masked(form.format(value)) == form.format("***")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Unexpected token: EOF", "seconds/token=0.0123456", "ms/token: 12.5ms", "%p1_after_token = token[] after-all()",
+        "secret = f32[2]{0} parameter(0)", "token = tokenizer.encode(text)", "login(api_key=api_key)", "sort_key=loss",
+        "password = args.pw", f"cache_key={FAKE}", f"token_file={FAKE}", "HF_TOKEN=$HF_TOKEN", "[--token TOKEN]",
+        "pass --token to log in", "bearer authentication failed", "ssh://git@example.invalid", "PWD=/srv/job",
+        "['user', 'password', 'email']", "GOOGLE_APPLICATION_CREDENTIALS=/etc/a.json", "pass=layout-assignment",
+        "Wrong password: try again later", "(!mhlo.token, tensor<ui32>)", "digest " + "0123abcd" * 8,
+    ],
+)  # fmt: skip
+def test_what_is_no_secret_stays(text):
+    assert masked(text) == text
+
+
+def test_cookies_are_masked_whole():
+    assert masked("Cookie: id=fake; other=fake") == "Cookie: ***"
+
+
+def test_a_cut_leaves_no_part_of_a_secret():
+    text = f"see https://me:{FAKE}@example.invalid"
+    assert not any("fa" in clipped(text, width) for width in range(len(text)))
+
+
+@pytest.mark.parametrize("width", [300, 2000])
+def test_a_postmortem_masks_before_it_cuts(width):
+    message = "OSError: ".ljust(width - 22, "x") + f" https://me:{FAKE}@example.invalid"
+    shown = cli("postmortem", "-", "--format", "json", input="\n".join(traceback(message))).stdout
+    assert "OSError" in shown and "fake0" not in shown
+
+
+def test_a_line_of_a_private_key_is_known_alone():
+    assert masked(f"run.log:7: {KEY_LINE}") == "run.log:7: ***"
+
+
+def test_secrets_that_span_lines():
+    log = [KEY_OPENS, KEY_LINE, "Fake==", KEY_CLOSES, "done", "- name: HF_TOKEN", f"  value: {FAKE}"]
+    shown = cli("lines", "-", input="\n".join(log) + "\n").stdout
+    assert "fake" not in shown.lower() and "done" in shown and "value: ***" in shown
