@@ -21,6 +21,7 @@ KEY_OPENS, KEY_CLOSES = (f"-----{word} PRIVATE" + " KEY-----" for word in ("BEGI
         r'{\"apiKey\": \"§\"}', "SECRET_KEY_BASE=§", "https://§@example.invalid/x", "db://me:§@example.invalid",
         "https://example.invalid/?token=§&page=2", "https://example.invalid/?sig=§", "Authorization: Token §",
         "Bearer §", "docker login -u me -p §", "curl -u me:§ x", "mysql -p§", "sshpass -p § ssh",
+        "private_key_id: §", "password=bytearray(b'§')",
         "wandb login §", "token=§,lr=1", "İ token=§", KEY_OPENS + "§" + KEY_CLOSES,
     ],
 )  # fmt: skip
@@ -43,7 +44,8 @@ def test_anything_may_be_a_password(form, value):
         "password = args.pw", f"cache_key={FAKE}", f"token_file={FAKE}", "HF_TOKEN=$HF_TOKEN", "[--token TOKEN]",
         "pass --token to log in", "bearer authentication failed", "ssh://git@example.invalid", "PWD=/srv/job",
         "['user', 'password', 'email']", "GOOGLE_APPLICATION_CREDENTIALS=/etc/a.json", "pass=layout-assignment",
-        "Wrong password: try again later", "(!mhlo.token, tensor<ui32>)", "digest " + "0123abcd" * 8,
+        "Wrong password: try again later", "(!mhlo.token, tensor<ui32>)",
+        "token_embedder: bfloat16", "digest " + "0123abcd" * 8,
     ],
 )  # fmt: skip
 def test_what_is_no_secret_stays(text):

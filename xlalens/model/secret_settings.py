@@ -65,7 +65,7 @@ _JOINT = re.compile(
 )
 _VALUE = re.compile(
     r"""
-    (?:\w{0,20}Str\w{0,5}\()?  # pydantic's SecretStr('...')
+    (?:(?:SecretStr|SecretBytes|bytearray)\((?=b?["']))?
     (?: [bru]? (?P<quote>\\{0,3}["'`]) (?![\s,)\]}]) (?P<quoted> (?:(?!(?P=quote))(?:\\.|.))* )
       # A password may hold punctuation, so only the next setting ends it.
       | (?P<bare> (?:(?! (?:[,;&]|\\n|\\x00)[\w.-]{1,60}= | \\{0,3}["'](?!\w) | </ )[^\s|│┃║\0]|\|(?=\w))+ ) )
@@ -83,6 +83,7 @@ _PLACE = re.compile(r"(?:~|\.{1,2})?/[a-z_.][a-z\d_.-]*(?:[/:].*)?|[a-z\d]+://.*
 _CALL_OR_SHAPE = re.compile(r"[A-Za-z_][\w.]*[(\[]|[(\[{]|[a-z_.]+<\S*>")
 _ATTRIBUTE = re.compile(r"(?:self|cls|args|cfg|config|settings|os|FLAGS)\.[\w.]+")
 _QUANTITY = re.compile(r"[-+]?\d{1,15}(?:[.,:]\d+)*(?:e[-+]?\d+)?[A-Za-zµ%/]{0,4}")
+_DTYPE = re.compile(r"(?:\w+\.)?(?:b?float|u?int|complex)\d{1,3}(?:_?e\dm\d\w*)?")
 _SHORT_NUMBER = re.compile(r"-?[\d.]{1,5}")
 _PROSE = re.compile(
     "(?i)a|an|the|and|or|to|for|in|with|if|is|was|not|must|cannot|could|please|set|flag|option|argument|required|"
@@ -105,7 +106,7 @@ def named_secrets(text: str, lowered: str) -> Iterator[Span]:
 
 def looks_generated(value: str, least: int = 8) -> bool:
     """Whether it has a long piece that mixes letters and digits. Those of `layer12.conv2d_bias` are short."""
-    if _QUANTITY.fullmatch(value) or " " in value:
+    if _QUANTITY.fullmatch(value) or _DTYPE.fullmatch(value) or " " in value:
         return False
     pieces = (piece for piece in re.split("[_./:]", value) if len(piece) >= least)
     return any(re.search(r"\d", piece) and re.search("[A-Za-z]", piece) for piece in pieces)
@@ -160,7 +161,7 @@ def _doubt_of_name(name: str, before: str) -> Doubt | None:
     # HLO and MLIR put % before the names of their values.
     if _TELLING.isdisjoint(words) or before.endswith("%") or name in ("PWD", "PASS"):
         return None
-    if words[-3:] == ["access", "key", "id"]:
+    if words[-3:] in (["access", "key", "id"], ["private", "key", "id"]):
         return Doubt.LITTLE
     last = words[-1]
     if last not in _TELLING:
