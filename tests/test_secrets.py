@@ -76,3 +76,17 @@ def test_secrets_that_span_lines():
     log = [KEY_OPENS, KEY_LINE, "Fake==", KEY_CLOSES, "done", "- name: HF_TOKEN", f"  value: {FAKE}"]
     shown = cli("lines", "-", input="\n".join(log) + "\n").stdout
     assert "fake" not in shown.lower() and "done" in shown and "value: ***" in shown
+
+
+def test_the_line_before_an_exit_is_masked_before_it_is_cut():
+    line = "fetching ".ljust(1000 - 22, "x") + f" https://me:{FAKE}@example.invalid"
+    shown = cli("postmortem", "-", "--format", "json", input=f"{line}\nEXIT_CODE=134\n").stdout
+    assert "fetching" in shown and "fake0" not in shown
+
+
+def test_a_difference_between_modules_is_masked_before_it_is_cut(tmp_path):
+    for name, value in (("a", "x"), ("b", "x" * 178 + f" https://me:{FAKE}@example.invalid")):
+        call = f'ROOT r = f32[] custom-call(), custom_call_target="{value}"'
+        (tmp_path / name).write_text(f"HloModule m\nENTRY e {{\n  {call}\n}}\n")
+    shown = cli("hlo", "diff", "a", "b", "--format", "json", cwd=tmp_path).stdout
+    assert "xxxx" in shown and "fake" not in shown

@@ -8,6 +8,7 @@ from typing import Literal
 from xlalens.model.events import Allocation, Origin, gist
 from xlalens.model.graphs import Frame
 from xlalens.model.memory import Shortage, parse_size
+from xlalens.model.secrets import clipped
 
 _PYTHON_FRAME = re.compile(r'\s*File "([^"]+)", line (\d{1,9}),? in (\S+)')
 _NATIVE_FRAME = re.compile(
@@ -108,7 +109,7 @@ def allocations_in(lines: Sequence[str]) -> tuple[Allocation, ...]:
         if re.fullmatch(r"\d+\. Size", key):
             found.append({"size": value[:40]})
         elif found and key in _FIELDS:
-            found[-1][_FIELDS[key]] = value[:300]
+            found[-1][_FIELDS[key]] = clipped(value, 300)
     return tuple(Allocation(**fields) for fields in found[:_MOST_ALLOCATIONS])
 
 

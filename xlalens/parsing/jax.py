@@ -14,6 +14,7 @@ from xlalens.framing.loggers import split_prefix
 from xlalens.framing.stream import Stream
 from xlalens.model.common import Damage
 from xlalens.model.graphs import CacheMiss, Difference, JaxArguments, JaxCompile
+from xlalens.model.secrets import clipped
 from xlalens.parsing.scanning import Scanned, lines_with
 
 _WORDS = (b"Finished XLA compilation of", b"TRACING CACHE MISS at", b"global shapes and types", b" args (Shaped")
@@ -65,7 +66,7 @@ class _Records(Transformer[Token, Any]):
             defined=defined or None,
             redefined=any(token.type == "REDEFINED" for token in body),
             differences=tuple(_difference(token) for token in body if token.type in ("NOW_BEFORE", "SEEN_NOW")),
-            explanation=" ".join(token for token in body if token.type == "OTHER")[:500],
+            explanation=clipped(" ".join(token for token in body if token.type == "OTHER"), 500),
         )
 
 

@@ -12,8 +12,11 @@ from xlalens.framing.clock import time_of
 from xlalens.framing.loggers import level_of, split_prefix
 from xlalens.framing.stream import Stream
 from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Said
+from xlalens.model.secrets import clipped
 
 _WIDEST = 1000
+#: Bytes. A secret at the cut is only known by its end.
+_KEPT = 2 * _WIDEST
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +44,11 @@ class Passage:
     def said(self) -> list[Said]:
         found = []
         for index, order in enumerate(self.lines.orders.tolist()):
-            prefix, text = (part.decode(errors="replace") for part in split_prefix(self.lines.line(index, _WIDEST)))
+            prefix, text = (part.decode(errors="replace") for part in split_prefix(self.lines.line(index, _KEPT)))
             if text.strip() and order not in self.noise:
-                found.append(Said(order, time_of(self.lines, index), level_of(prefix, text), text.rstrip()))
+                found.append(
+                    Said(order, time_of(self.lines, index), level_of(prefix, text), clipped(text.rstrip(), _WIDEST))
+                )
         return found
 
 
@@ -55,8 +60,8 @@ def passage_of(stream: Stream, settled: range, starts: Sequence[int], noise: Seq
         lines = only_lines(stream, np.union1d(before[before >= settled.start], np.arange(tail, settled.stop)))
     else:
         lines = stream.lines(tail, settled.stop)
-    if len(lines.text) > _WIDEST * len(lines):
-        text = b"".join(lines.line(index, _WIDEST) + b"\n" for index in range(len(lines)))
+    if len(lines.text) > _KEPT * len(lines):
+        text = b"".join(lines.line(index, _KEPT) + b"\n" for index in range(len(lines)))
         lines = Stream(text, lines.orders, lines.times)
     orders = np.intersect1d(stream.orders[noise], lines.orders).tolist() if noise else []
     return Passage(lines, frozenset(orders))

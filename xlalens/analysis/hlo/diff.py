@@ -13,6 +13,7 @@ from typing import Literal
 
 from xlalens.analysis.hlo.nodes import Node, Numbering
 from xlalens.model.hlo import CONSTANTS, PARAMETERS, Instruction, Module, Shape, without_collections
+from xlalens.model.secrets import clipped
 
 Cause = Literal["shape", "dtype", "constant", "attribute", "sharding", "structure", "not-shown"]
 
@@ -250,7 +251,7 @@ def _brief(node: Node) -> str:
 
 
 def _cut(text: str | None) -> str | None:
-    return text if text is None or len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
+    return text if text is None or len(text) <= _LONGEST else f"{clipped(text, _LONGEST)}..."
 
 
 def likeness(before: Module, after: Module) -> float:

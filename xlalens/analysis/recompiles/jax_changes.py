@@ -7,6 +7,7 @@ from xlalens.analysis.hlo.diff import Change, shape_change
 from xlalens.analysis.recompiles.jax_compiles import Compile
 from xlalens.model.graphs import Difference, JaxArguments
 from xlalens.model.hlo import Shape
+from xlalens.model.secrets import clipped
 
 #: What a change is about, or how that starts, where it has advice of its own.
 REDEFINED, SETTING, KEYS = "function", "the setting ", "the set of keys of "
@@ -33,7 +34,7 @@ def _sharding(text: str) -> str:
         return f"P({spec[1].rstrip(',')}){on_host}"
     if text.startswith("SingleDevice") and (device := _DEVICE.search(text)):
         return f"device {device[1]}{on_host}"
-    return "unplaced" if text == "UnspecifiedValue" else text.rstrip(",) ")[:80]
+    return "unplaced" if text == "UnspecifiedValue" else clipped(text.rstrip(",) "), 80)
 
 
 def _value(text: str) -> str:
