@@ -21,7 +21,7 @@ import xlalens
 from xlalens.collect import executor
 from xlalens.framing import separate as framing
 from xlalens.framing.launchers import launchers, launchers_for
-from xlalens.questions import fleet
+from xlalens.questions import fleet, reading
 from xlalens.questions.reading import Flags
 
 LOGS = sorted([*SAMPLES.glob("*.gz"), SAMPLES / "ragged", *(SAMPLES / "failed").iterdir()])
@@ -39,6 +39,15 @@ def test_a_pool_and_any_chunk_size_give_the_same_bytes(path):
     expected = answers(path)
     assert answers(path, chunk_size=7 if "failed" in path.parts or path.name == "healthy.log.gz" else 2000) == expected
     assert answers(path, chunk_size=5000, jobs=2, pool_from=0) == expected
+
+
+@pytest.mark.parametrize(("workers", "chunks"), [(8, 2), (300, 1)])
+def test_a_wide_pods_log_is_cut_less_often(tmp_path, workers, chunks):
+    lines = (f"2025-03-09 14:00:00 10.0.0.1 [{n % workers}] {'word ' * 20}\n" for n in range(40_000))
+    (tmp_path / "pod.log").write_text("".join(lines))
+    calls = []
+    reading.load([str(tmp_path / "pod.log")], Flags(progress=lambda *read: calls.append(read)), reading.MODULES)
+    assert len(calls) == chunks
 
 
 def test_a_small_input_starts_no_pool(monkeypatch):

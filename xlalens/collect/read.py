@@ -20,6 +20,7 @@ from xlalens.sources.rotation import group_rotated
 
 #: The files of one log, oldest first.
 Files = Sequence[Source]
+_WIDE_POD = 256
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,10 @@ def _tasks(logs: Sequence[Files], settings: Settings, problems: list[Problem]) -
 def _chunk_size(reader: Reader, known: tuple[Launcher, ...]) -> int:
     """Each worker's stream costs a little in every chunk, so a pod's log is cut less often."""
     size = reader.source.size or 0
-    if reader.size == CHUNK_SIZE and size > 8 * CHUNK_SIZE and len(separate([reader.head], known)[0]) > 2:
-        return min(POD_CHUNK_SIZE, size // 8)
-    return reader.size
+    if reader.size != CHUNK_SIZE or size <= CHUNK_SIZE:
+        return reader.size
+    streams = len(separate([reader.head], known)[0])
+    # Past that, the streams cost more than more cores would save.
+    if streams > _WIDE_POD:
+        return POD_CHUNK_SIZE
+    return min(POD_CHUNK_SIZE, size // 8) if streams > 2 and size > 8 * CHUNK_SIZE else reader.size
