@@ -87,6 +87,7 @@ CASES = [
     ("launchers_own", text(*traceback("CalledProcessError: 1")) + pod(KEY_ERROR, ["up"] * 9), ("exception", ["0"], "high")),
     ("messenger", pod(["Potential cause: Bad TPU. Potential culprit workers: job/3:2"], STEPS, STEPS), ("hardware", ["2"], "medium")),
     ("only_logger", pod([*STEPS, "completed step: 5, seconds: 1.0, loss: nan"], ["up"]), ("nan", [], "high")),
+    ("all_alike", text(*[OOM, "mesh is ready", "plan is made", "data is placed"] * 3, *traceback(f"RuntimeError: {OOM}"), exited("0-3")), ("device-oom", ["0", "1", "2", "3"], "medium")),
     ("all_alike", text(*KEY_ERROR, *KEY_ERROR[-1:] * 3, exited("0-3")), ("exception", ["0", "1", "2", "3"], "medium")),
     ("accused", pod(barrier(2), barrier(2), barrier(2), barrier(2)), ("hang", ["2"], "low")),
     ("accused", pod(barrier(2), traceback("OSError: x"), KEY_ERROR, barrier(2)), ("exception", ["2"], "medium")),

@@ -55,9 +55,9 @@ def all_alike(case: Case) -> Found:
     group = case.leading_errors()
     if not group or not group[0].incident.guessed or _waited(case):
         return
-    told = [
-        each for each in case.troubles if each.incident.guessed and each.fate != "survived" and each.weight >= GENERAL
-    ]
+    # By the message alone: the output that follows one process's error may be another's.
+    unlabelled = (each for each in case.troubles if each.incident.guessed and each.fate != "survived")
+    told = [each for each in unlabelled if each.signs[0].weight >= GENERAL]
     exited = worker_ids(each.worker for each in case.ends.exits if is_plain(each))
     if len(told) > max(len(exited) // 2, 1) and all(each.identity == group[0].identity for each in told):
         reason = "The log holds no other error, and these workers all exited as after one."
