@@ -4,6 +4,7 @@ import os
 import re
 
 from xlalens.model.places import POD, Label
+from xlalens.sources.paths import shared_folder
 
 _WORKER = re.compile(r"(?<![a-z])(?:worker|w|rank|host|node|task)[-_.]?0*(\d{1,6})(?!\d)", re.IGNORECASE)
 _ATTEMPT = re.compile(r"(?<![a-z])(?:attempt|restart|retry|try)[-_.]?0*(\d{1,6})(?!\d)", re.IGNORECASE)
@@ -41,11 +42,6 @@ def without_suffixes(path: str) -> str:
 
 def extension(path: str) -> str:
     return os.path.splitext(without_suffixes(path))[1]
-
-
-def shared_folder(paths: list[str]) -> str:
-    common = os.path.commonprefix(paths)
-    return common[: common.rfind(os.sep) + 1]
 
 
 def short_names(paths: list[str]) -> dict[str, str]:

@@ -10,7 +10,6 @@ from xlalens.assemble.paths import (
     before_label,
     extension,
     path_label,
-    shared_folder,
     short_names,
     without_suffixes,
 )
@@ -22,6 +21,7 @@ from xlalens.model.events import Event
 from xlalens.model.metrics import COMPILE
 from xlalens.model.places import LOCAL_RANK, RANK
 from xlalens.model.run import ONLY_WORKER
+from xlalens.sources.paths import shared_folder
 
 _XLA_DUMP = re.compile(r"(?:^|[/\\.])module_\d{4,}\.[^/\\]*$")
 _SIDE_FILE = re.compile(r"(?:stderr|\.err\b|error|tpu_driver|metrics|dmesg)[^/\\]*$", re.IGNORECASE)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from xlalens.model.common import Problem, XlalensError, natural
 from xlalens.sources.archives import unpacked
-from xlalens.sources.paths import STDIN, Source, find_sources, is_hidden
+from xlalens.sources.paths import STDIN, Source, find_sources, is_hidden, shared_folder
 from xlalens.sources.remote import is_url
 
 #: Files that differ only in these are one run's, as are `job.out`, `job.err` and `job.out.1.gz`.
@@ -58,7 +58,7 @@ def files_by_run(paths: list[str], problems: list[Problem]) -> list[RunFiles]:
                 run.sources += _found(path, problems)
             except XlalensError as error:
                 run.error = str(error)
-    start = len(_shared_folder(list(runs)))
+    start = len(shared_folder(list(runs)))
     return [replace(runs[name], name=name[start:]) for name in sorted(runs, key=natural)]
 
 
@@ -77,9 +77,4 @@ def _holder(path: str, sources: list[Source]) -> str:
     names = [each.name for each in sources]
     folder = f"{path.rstrip('/')}/"
     is_archive = any(each.archive for each in sources)
-    return _shared_folder(names) if is_archive or not all(name.startswith(folder) for name in names) else folder
-
-
-def _shared_folder(paths: list[str]) -> str:
-    common = os.path.commonprefix(paths)
-    return common[: common.rfind("/") + 1]
+    return shared_folder(names) if is_archive or not all(name.startswith(folder) for name in names) else folder

@@ -133,6 +133,11 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _NEVER_LOGS
 
 
+def shared_folder(paths: list[str]) -> str:
+    common = os.path.commonprefix(paths)
+    return common[: common.rfind(os.sep) + 1]
+
+
 def reason(error: Exception) -> str:
     """An error's own words, without the errno and the path that Python adds."""
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
