@@ -228,6 +228,11 @@ def test_single_run_commands_point_here(month, command):
     assert "xlalens runs" not in " ".join(cli(command, month / "train-5.jsonl").stdout.split())
 
 
+def test_explain_opens_with_the_warning_of_merged_runs(month):
+    text = cli(month).stdout
+    assert text.startswith("The input holds the pods of 20 jobs") and text.count("The input holds") == 1
+
+
 def test_other_jobs_or_other_times_get_no_confident_verdict():
     failed = export(1, ["a", "b"], RAISED)
     assert read({"a.jsonl": failed}).postmortem().cause.confidence == "high"
