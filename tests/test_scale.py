@@ -41,7 +41,7 @@ def test_a_pool_and_any_chunk_size_give_the_same_bytes(path):
     assert answers(path, chunk_size=5000, jobs=2, pool_from=0) == expected
 
 
-@pytest.mark.parametrize(("workers", "chunks"), [(8, 3), (300, 2)])
+@pytest.mark.parametrize(("workers", "chunks"), [(8, 3), (300, 1)])
 def test_a_wide_pods_log_is_cut_less_often(tmp_path, workers, chunks):
     lines = (f"2025-03-09 14:00:00 10.0.0.1 [{n % workers}] {'word ' * 20}\n" for n in range(70_000))
     (tmp_path / "pod.log").write_text("".join(lines))

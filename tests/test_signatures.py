@@ -2,7 +2,7 @@ import pytest
 
 from xlalens.framing.sieve import SHORTEST
 from xlalens.parsing.catalogue.loader import built_in
-from xlalens.parsing.events import signature_matcher
+from xlalens.parsing.event_scan import signature_matcher
 
 SIGNATURES = built_in().signatures
 

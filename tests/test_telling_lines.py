@@ -5,7 +5,7 @@ from helpers import cli, cli_json, read
 from pod_simulator import glog, traceback
 from test_signs import CLOSED, KEY_ERROR, SEGV, STEPS, TERM, at, exited, pod, text
 
-from xlalens.collect.event_store import MOST_KINDS
+from xlalens.parsing.repeats import MOST_KINDS
 
 HBM = traceback("RuntimeError: Ran out of memory in memory space hbm. Used 17G of 16G hbm.")
 

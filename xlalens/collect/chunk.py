@@ -1,12 +1,14 @@
-"""Reads one chunk. It is a pure function, so it can run in any process."""
+"""Reads chunks. It is a pure function, so it can run in any process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from xlalens.collect.formats import Piece, Wanted, formats_for
+from xlalens.framing.bundles import Bundle, bundled
 from xlalens.framing.launchers import Launcher
-from xlalens.framing.separate import separate
+from xlalens.framing.separate import Streams, separate
 from xlalens.model.arrays import Ints
 from xlalens.model.places import Label
 from xlalens.parsing.bulk import without_bulk
@@ -14,15 +16,25 @@ from xlalens.parsing.scanning import Scanned
 from xlalens.sources.chunks import Chunk
 from xlalens.sources.paths import reason
 
+#: Each of the many forms of step lines is looked at once in a bundle. So many bytes still fit the processor's cache.
+_BUNDLE_WITHOUT_BULK = 2 << 20
+
 
 @dataclass(frozen=True)
 class Task:
-    chunk: Chunk
-    launchers: tuple[Launcher, ...]
+    """One chunk, or several short logs. Each has the launchers to look for in it."""
+
+    chunks: Sequence[tuple[Chunk, tuple[Launcher, ...]]]
     wanted: Wanted
+    #: Whether each chunk is all of a log, so that no block runs into it or on after it.
+    whole_logs: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(chunk.size for chunk, _ in self.chunks)
 
     def __str__(self) -> str:
-        return self.chunk.name
+        return self.chunks[0][0].name
 
 
 @dataclass(frozen=True)
@@ -39,31 +51,57 @@ class Partial:
     cells: tuple[int, ...] = ()
 
 
-def read_chunk(task: Task) -> Partial:
-    wrapping = task.chunk.wrapping
-    try:
-        streams, lines, unfinished = separate(task.chunk.pieces(), task.launchers, wrapping)
-    except OSError as error:
-        return Partial({}, 0, error=reason(error))
-    found: dict[Label, dict[str, Scanned]] = {label: {} for label in streams}
-    others = {label: rest for label, stream in streams.items() if (rest := without_bulk(stream)).text}
-    anchors = [np.empty(0, np.int64)]
-    for name, form in formats_for(task.wanted).items():
-        seen = streams if form.sees_bulk else others
-        piece = Piece(list(seen.values()), opened=False, closed=False, anchors=np.sort(np.concatenate(anchors)))
-        for label, scanned in zip(seen, form.scan(task.wanted, piece), strict=True):
-            found[label][name] = scanned
+@dataclass(frozen=True, slots=True)
+class _Slot:
+    """Where one stream's results go, and the number of its chunk."""
+
+    found: dict[str, Scanned]
+    chunk: int
+
+
+def read_chunks(task: Task) -> list[Partial]:
+    separated = [_separated(chunk, launchers) for chunk, launchers in task.chunks]
+    slots = [_Slot(found, at) for at, (partial, _) in enumerate(separated) for found in partial.streams.values()]
+    bundles = list(bundled(stream for _, streams in separated for stream in streams.values()))
+    rests = [rest for bundle in bundles for rest in without_bulk(bundle)]
+    slots_of_rests = [slot for slot, rest in zip(slots, rests, strict=True) if rest.text]
+    bundles_of_rests = list(bundled((rest for rest in rests if rest.text), _BUNDLE_WITHOUT_BULK))
+    anchors: list[list[int]] = [[] for _ in separated]
+    for form in formats_for(task.wanted):
+        own, seen = (slots, bundles) if form.sees_bulk else (slots_of_rests, bundles_of_rests)
+        piece = _piece(task, seen, own, anchors if form.is_anchored else None)
+        for slot, scanned in zip(own, form.scan(task.wanted, piece), strict=True):
+            if scanned.records or scanned.head.text or scanned.tail.text or not task.whole_logs:
+                slot.found[form.name] = scanned
             if form.anchors:
-                anchors += _anchors(scanned)
+                anchors[slot.chunk] += _anchors(scanned)
+    return [partial for partial, _ in separated]
+
+
+def _separated(chunk: Chunk, launchers: tuple[Launcher, ...]) -> tuple[Partial, Streams]:
+    """A chunk's streams, and its result with nothing found yet."""
+    wrapping = chunk.wrapping
+    try:
+        streams, lines, unfinished = separate(chunk.pieces(), launchers, wrapping)
+    except OSError as error:
+        return Partial({}, 0, error=reason(error)), {}
+    found: dict[Label, dict[str, Scanned]] = {label: {} for label in streams}
     if not wrapping:
-        return Partial(found, lines, unfinished)
+        return Partial(found, lines, unfinished), streams
     cells = tuple(order for order, opens in enumerate(wrapping.opens_cell, 1) if opens)
-    return Partial(found, lines, file_lines=np.array(wrapping.lines, np.int64), cells=cells)
+    return Partial(found, lines, file_lines=np.array(wrapping.lines, np.int64), cells=cells), streams
 
 
-def _anchors(scanned: Scanned) -> list[Ints]:
+def _piece(task: Task, bundles: list[Bundle], slots: list[_Slot], anchors: list[list[int]] | None) -> Piece:
+    if anchors is None:
+        return Piece(bundles, opened=task.whole_logs, closed=task.whole_logs)
+    of_chunks = [np.array(sorted(orders), np.int64) for orders in anchors]
+    return Piece(bundles, task.whole_logs, task.whole_logs, [of_chunks[slot.chunk] for slot in slots])
+
+
+def _anchors(scanned: Scanned) -> list[int]:
     """The raw ends may hold records too."""
     orders = [order for record in scanned.records or () for order in getattr(record, "anchors", [record.order])]
-    own = np.array(orders, np.int64)
-    ends = (scanned.head.orders, scanned.tail.orders) if scanned.unsettled is None else (scanned.unsettled,)
-    return [each for each in (own, *ends) if len(each)]
+    if scanned.unsettled is not None:
+        return [*orders, *scanned.unsettled]
+    return [*orders, *scanned.head.orders.tolist(), *scanned.tail.orders.tolist()]

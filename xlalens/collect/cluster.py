@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from importlib import import_module, metadata
 from typing import Any
 
-from xlalens.collect.chunk import Partial, Task, read_chunk
+from xlalens.collect.chunk import Partial, Task, read_chunks
 from xlalens.collect.executor import Answer, Tag, Work, in_order
 from xlalens.model.common import XlalensError
 
@@ -19,13 +19,15 @@ _PATIENCE = 5
 _LONGEST_EMPTY = 60
 
 
-def read_on_cluster(tasks: Iterable[tuple[Tag, Task]], address: str) -> Iterator[tuple[Tag, Partial]]:
-    for (tag, name), partial in run_on_cluster(read_chunk, (((tag, str(task)), task) for tag, task in tasks), address):
-        if partial.error:
-            raise XlalensError(
-                f"The Dask workers can't read {name}: {partial.error}. Give a URL, or a path that they share."
-            )
-        yield tag, partial
+def read_on_cluster(tasks: Iterable[tuple[Tag, Task]], address: str) -> Iterator[tuple[Tag, list[Partial]]]:
+    named = (((tag, [chunk.name for chunk, _ in task.chunks]), task) for tag, task in tasks)
+    for (tag, names), partials in run_on_cluster(read_chunks, named, address):
+        for name, partial in zip(names, partials, strict=True):
+            if partial.error:
+                raise XlalensError(
+                    f"The Dask workers can't read {name}: {partial.error}. Give a URL, or a path that they share."
+                )
+        yield tag, partials
 
 
 def run_on_cluster(

@@ -4,13 +4,10 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Event, Said, gist
+from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Event, Said
 from xlalens.parsing.passages import Passage
+from xlalens.parsing.repeats import KEPT, MOST_KINDS, ErrorKind, kind_of
 
-#: Of each kind of error, the first and the last so many are kept.
-_KEPT = 16
-#: Beyond this many kinds, the one that was last seen longest ago is dropped.
-MOST_KINDS = 1024
 _NO_END = 1 << 62
 
 #: An event, and the lines before it.
@@ -20,14 +17,18 @@ _Kept = tuple[Event, list[Passage]]
 @dataclass
 class _Kind:
     first: list[_Kept] = field(default_factory=list)
-    last: deque[_Kept] = field(default_factory=lambda: deque(maxlen=_KEPT))
+    last: deque[_Kept] = field(default_factory=lambda: deque(maxlen=KEPT))
     unkept: int = 0
 
     def add(self, kept: _Kept) -> None:
-        if len(self.first) < _KEPT:
+        event, before = kept
+        if event.unkept:
+            self.unkept += event.unkept
+            kept = replace(event, unkept=0), before
+        if len(self.first) < KEPT:
             self.first.append(kept)
             return
-        self.unkept += len(self.last) == _KEPT
+        self.unkept += len(self.last) == KEPT
         self.last.append(kept)
 
     def all(self) -> list[_Kept]:
@@ -40,9 +41,8 @@ class _Kind:
 class EventStore:
     def __init__(self) -> None:
         self._story: list[_Kept] = []
-        #: Errors that may have ended a process are capped apart, so that no number of others can push them out.
-        self._fatal: dict[object, _Kind] = {}
-        self._others: dict[object, _Kind] = {}
+        self._fatal: dict[ErrorKind, _Kind] = {}
+        self._others: dict[ErrorKind, _Kind] = {}
         #: The latest passages. Each comes before the events that lie in it.
         self._recent: deque[Passage] = deque()
 
@@ -53,11 +53,11 @@ class EventStore:
             self._recent.append(record)
             return
         kept = record, self._before(record.first_order, LINES_BEFORE)
-        if record.signature.role in ("exit", "roster", "attempt", "end"):
+        key = kind_of(record)
+        if key is None:
             self._story.append(kept)
             return
-        kinds = self._fatal if _may_be_fatal(record) else self._others
-        key = _kind_of(record)
+        kinds = self._fatal if key.may_be_fatal else self._others
         kinds[key] = kinds.pop(key) if key in kinds else _Kind()
         kinds[key].add(kept)
         if len(kinds) > MOST_KINDS:
@@ -91,13 +91,3 @@ class EventStore:
         passages = [*(each for _, before in self._kept for each in before), *self._before(_NO_END, TAIL_LINES)]
         by_order = {line.order: line for passage in passages for line in passage.said()}
         return [by_order[order] for order in sorted(by_order)]
-
-
-def _may_be_fatal(event: Event) -> bool:
-    return event.origin in ("top", "entry") or "final" in event.signature.traits
-
-
-def _kind_of(event: Event) -> object:
-    """An exception that is raised at one place is one kind, whatever file or key its message names."""
-    text = event.text.partition(":")[0] if event.is_traceback and event.stack else event.text
-    return event.signature.pattern, event.worker, gist(text), event.stack if event.is_traceback else ()

@@ -5,13 +5,14 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Protocol, TypeVar
 
-from xlalens.collect.chunk import Partial, Task, read_chunk
+from xlalens.collect.chunk import Partial, Task, read_chunks
 from xlalens.model.common import XlalensError
 
 Tag = TypeVar("Tag")
@@ -20,6 +21,8 @@ Answer = TypeVar("Answer", covariant=True)
 
 #: Less input than this is read before a pool would have started.
 POOL_FROM = 16 << 20
+#: Unless it is slow to read, as many short files or many errors are. These are seconds.
+_SLOW = 0.25
 _MOST_JOBS = 8
 _KEPT_MEMORY = 30 << 20
 
@@ -35,17 +38,19 @@ def default_jobs() -> int:
     return min(cores or 1, _MOST_JOBS)
 
 
-def run_tasks(tasks: Iterable[tuple[Tag, Task]], jobs: int, pool_from: int) -> Iterator[tuple[Tag, Partial]]:
+def run_tasks(tasks: Iterable[tuple[Tag, Task]], jobs: int, pool_from: int) -> Iterator[tuple[Tag, list[Partial]]]:
     """Starts inline, and moves to a pool past `pool_from` bytes, since the size of a pipe or an archive isn't known.
 
     The first chunk also loads the grammars, which forked processes then needn't.
     """
-    pending, seen = iter(tasks), 0
+    pending, seen, spent = iter(tasks), 0, 0.0
     for tag, task in pending:
-        yield tag, read_chunk(task)
-        seen += task.chunk.size
-        if jobs > 1 and seen >= pool_from:
-            yield from pooled(read_chunk, pending, jobs)
+        start = time.perf_counter()
+        partials = read_chunks(task)
+        seen, spent = seen + task.size, spent + time.perf_counter() - start
+        yield tag, partials
+        if jobs > 1 and (seen >= pool_from or spent > _SLOW):
+            yield from pooled(read_chunks, pending, jobs)
 
 
 def in_order(

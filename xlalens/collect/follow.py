@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xlalens.collect.chunk import Task, read_chunk
+from xlalens.collect.chunk import Task, read_chunks
 from xlalens.collect.merge import LogFacts, LogMerger
 from xlalens.collect.read import Files, Settings, merge_into, without_copies
 from xlalens.framing.launchers import launchers_for
@@ -94,7 +94,7 @@ class _Growing:
 
     def _add(self, merger: LogMerger, data: bytes) -> None:
         known = launchers_for(self._head, self._settings.prefix)
-        merger.add(read_chunk(Task(Chunk(self.name, data), known, self._settings.wanted)))
+        merger.add(*read_chunks(Task([(Chunk(self.name, data), known)], self._settings.wanted)))
 
     def merged(self, name: str, final: bool, problems: list[Problem]) -> LogMerger:
         """A copy of the merger, as if the file ended here. A line that is half written counts only at the very end."""

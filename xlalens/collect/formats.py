@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
 
 from xlalens.collect.event_store import EventStore
 from xlalens.collect.series_sorter import SeriesSorter
 from xlalens.collect.stores import ExtentStore, GraphStore, Listed, StepStore
+from xlalens.framing.bundles import Bundle
 from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.common import Launch
@@ -14,7 +16,7 @@ from xlalens.model.graphs import JaxMessage
 from xlalens.model.spool import Spool
 from xlalens.parsing.catalogue.entries import Catalogue
 from xlalens.parsing.debug import scan_debug
-from xlalens.parsing.events import EventScanner
+from xlalens.parsing.event_scan import EventScanner
 from xlalens.parsing.extent import scan_extent
 from xlalens.parsing.graph_scan import scan_graphs
 from xlalens.parsing.jax import scan_jax
@@ -22,7 +24,7 @@ from xlalens.parsing.landmarks import Follows
 from xlalens.parsing.marks import MarkLine, MarkScanner
 from xlalens.parsing.memory import MemoryLine, scan_memory
 from xlalens.parsing.metric_scan import MetricScanner
-from xlalens.parsing.scanning import Scanned, Scanner
+from xlalens.parsing.scanning import BundleScanner, Scanned, Scanner
 from xlalens.parsing.steps.scan import StepScanner
 from xlalens.parsing.xla_dist import scan_launches
 
@@ -50,14 +52,18 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Piece:
-    """Streams to scan: a chunk's, or the seam between two chunks."""
+    """Streams to scan: those of chunks, or the seams between two chunks."""
 
-    streams: Sequence[Stream]
+    bundles: Sequence[Bundle]
     #: As `Scanner` has them.
     opened: bool
     closed: bool
-    #: The sorted orders of what the formats with `anchors` have found in it so far.
-    anchors: Ints
+    #: For each stream, the sorted orders of what the formats with `anchors` have found in its chunk so far.
+    anchors: Sequence[Ints] = ()
+
+    @property
+    def streams(self) -> list[Stream]:
+        return [stream for bundle in self.bundles for stream in bundle.streams]
 
 
 @dataclass(frozen=True)
@@ -69,55 +75,69 @@ class Format(Generic[Kept]):
     store: Callable[[Spool], Kept]
     #: Whether questions ask how far the job had come at its records.
     anchors: bool = False
+    #: Whether it keeps only the lines beside those records. It has no blocks, and so is never given a seam.
+    is_anchored: bool = False
     #: The other formats are spared the lines of metric reports and graphs, which are most of many logs.
     sees_bulk: bool = False
 
 
-def _each_stream(scanner: Callable[[Wanted], Scanner]) -> Callable[[Wanted, Piece], Iterable[Scanned]]:
+def _each_stream(scanner: Scanner) -> Callable[[Wanted, Piece], Iterable[Scanned]]:
     def scan(wanted: Wanted, piece: Piece) -> Iterable[Scanned]:
-        return (scanner(wanted)(stream, opened=piece.opened, closed=piece.closed) for stream in piece.streams)
+        return (scanner(stream, opened=piece.opened, closed=piece.closed) for stream in piece.streams)
+
+    return scan
+
+
+def _each_bundle(scanner_for: Callable[[Wanted], BundleScanner]) -> Callable[[Wanted, Piece], Iterable[Scanned]]:
+    def scan(wanted: Wanted, piece: Piece) -> Iterable[Scanned]:
+        scanner = scanner_for(wanted)
+        for bundle in piece.bundles:
+            yield from scanner(bundle, opened=piece.opened, closed=piece.closed)
 
     return scan
 
 
 def _scan_steps(wanted: Wanted, piece: Piece) -> Iterable[Scanned]:
-    scanner = StepScanner(wanted.catalogue.steps, wanted.every_step)
-    return (Scanned(records=records) for records in scanner(piece.streams, piece.anchors))
+    scanner, anchors = StepScanner(wanted.catalogue.steps, wanted.every_step), iter(piece.anchors)
+    for bundle in piece.bundles:
+        for records in scanner(bundle, list(islice(anchors, len(bundle.streams)))):
+            yield Scanned(records=records)
 
 
 def _scan_extents(wanted: Wanted, piece: Piece) -> Iterable[Scanned]:
-    return (scan_extent(stream, piece.anchors) for stream in piece.streams)
+    return map(scan_extent, piece.streams, piece.anchors)
 
 
 METRICS = Format(
     "metrics",
-    _each_stream(lambda wanted: MetricScanner(Follows(wanted.metrics))),
+    _each_bundle(lambda wanted: MetricScanner(Follows(wanted.metrics))),
     lambda _: SeriesSorter(),
     sees_bulk=True,
 )
-LAUNCHES = Format("launches", _each_stream(lambda _: scan_launches), lambda _: Listed[Launch](), anchors=True)
-GRAPHS = Format("graphs", _each_stream(lambda _: scan_graphs), lambda _: GraphStore(), sees_bulk=True)
-DEBUG = Format("debug", _each_stream(lambda _: scan_debug), lambda _: GraphStore())
-JAX = Format("jax", _each_stream(lambda _: scan_jax), lambda _: Listed[JaxMessage]())
-MEMORY = Format("memory", _each_stream(lambda _: scan_memory), lambda _: Listed[MemoryLine]())
+LAUNCHES = Format("launches", _each_stream(scan_launches), lambda _: Listed[Launch](), anchors=True)
+GRAPHS = Format("graphs", _each_stream(scan_graphs), lambda _: GraphStore(), sees_bulk=True)
+DEBUG = Format("debug", _each_stream(scan_debug), lambda _: GraphStore())
+JAX = Format("jax", _each_stream(scan_jax), lambda _: Listed[JaxMessage]())
+MEMORY = Format("memory", _each_stream(scan_memory), lambda _: Listed[MemoryLine]())
 EVENTS = Format(
     "events",
-    _each_stream(lambda wanted: EventScanner(wanted.catalogue.signatures)),
+    _each_bundle(lambda wanted: EventScanner(wanted.catalogue.signatures)),
     lambda _: EventStore(),
     anchors=True,
 )
 MARKS = Format(
     "marks",
-    _each_stream(lambda wanted: MarkScanner(wanted.catalogue.marks)),
+    _each_bundle(lambda wanted: MarkScanner(wanted.catalogue.marks)),
     lambda _: Listed[MarkLine](),
     anchors=True,
 )
-STEPS = Format("steps", _scan_steps, StepStore, anchors=True)
-EXTENT = Format("extent", _scan_extents, lambda _: ExtentStore(), sees_bulk=True)
+STEPS = Format("steps", _scan_steps, StepStore, anchors=True, is_anchored=True)
+EXTENT = Format("extent", _scan_extents, lambda _: ExtentStore(), is_anchored=True, sees_bulk=True)
 
 #: Steps and extents come after the formats whose records anchor them.
 FORMATS: tuple[Format[Store], ...] = (METRICS, LAUNCHES, GRAPHS, DEBUG, JAX, MEMORY, EVENTS, MARKS, STEPS, EXTENT)
+FORMAT_NAMED = {each.name: each for each in FORMATS}
 
 
-def formats_for(wanted: Wanted) -> dict[str, Format[Store]]:
-    return {each.name: each for each in FORMATS if wanted.formats is None or each.name in wanted.formats}
+def formats_for(wanted: Wanted) -> list[Format[Store]]:
+    return [each for each in FORMATS if wanted.formats is None or each.name in wanted.formats]

@@ -1,12 +1,14 @@
 """Merges the partial results of one log, in order."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from xlalens.collect.chunk import Partial
-from xlalens.collect.formats import Format, Kept, Piece, Store, Wanted, formats_for
+from xlalens.collect.formats import FORMAT_NAMED, Format, Kept, Piece, Store, Wanted
+from xlalens.framing.bundles import bundled
 from xlalens.framing.separate import check_worker_count
 from xlalens.framing.stream import EMPTY, Stream
 from xlalens.model.arrays import Ints
@@ -26,12 +28,13 @@ class StreamFacts:
     """Everything that one label wrote to one log."""
 
     spool: Spool
-    stores: dict[str, Store] = field(default_factory=dict)
+    stores: dict[str, Any] = field(default_factory=dict)
 
     def of(self, form: Format[Kept]) -> Kept:
         if form.name not in self.stores:
             self.stores[form.name] = form.store(self.spool)
-        return cast(Kept, self.stores[form.name])
+        store: Kept = self.stores[form.name]
+        return store
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,18 @@ class LogFacts:
     problems: list[Problem]
 
 
+_Seams = dict[StreamFacts, Stream]
+
+
 class LogMerger:
     def __init__(self, wanted: Wanted, spool: Spool) -> None:
         self._wanted, self._spool = wanted, spool
         self._streams: dict[Label, StreamFacts] = {}
         self._damage: list[Damage] = []
         self._unlisted = 0
-        self._tails: dict[tuple[Label, str], Stream] = {}
-        self._due: dict[tuple[Label, str], int] = {}
+        #: By the name of each format, the lines that wait for the next chunk.
+        self._tails: defaultdict[str, _Seams] = defaultdict(dict)
+        self._due: dict[tuple[StreamFacts, str], int] = {}
         #: For each file: its name, the lines before it, and a container's own line numbers.
         self._files: list[tuple[str, int, list[Ints]]] = []
         self._cells: list[int] = []
@@ -72,13 +79,15 @@ class LogMerger:
     def add(self, partial: Partial) -> None:
         if partial.error:
             self._damage.append(Damage(self._lines + 1, f"can't be read from here: {partial.error}"))
-        formats = formats_for(self._wanted)
+        by_format: defaultdict[str, list[tuple[StreamFacts, Scanned]]] = defaultdict(list)
         for label, found in partial.streams.items():
             if label not in self._streams:
                 self._streams[label] = StreamFacts(self._spool)
                 check_worker_count(len(self._streams))
             for name, scanned in found.items():
-                self._join(label, formats[name], scanned)
+                by_format[name].append((self._streams[label], scanned))
+        for name, own in by_format.items():
+            self._join(FORMAT_NAMED[name], own)
         if partial.file_lines is not None:
             self._files[-1][2].append(partial.file_lines)
         self._cells += (self._lines + order for order in partial.cells)
@@ -86,9 +95,8 @@ class LogMerger:
         self._unfinished = partial.unfinished
 
     def finish(self) -> LogFacts:
-        formats = formats_for(self._wanted)
-        for (label, name), tail in self._tails.items():
-            self._settle(label, formats[name], tail, closed=True)
+        for name, tails in self._tails.items():
+            self._settle(FORMAT_NAMED[name], tails, closed=True)
         self._tails.clear()
         self._trim_damage()
         files = (LogFile(name, before, np.concatenate(lines) if lines else None) for name, before, lines in self._files)
@@ -98,44 +106,56 @@ class LogMerger:
             problems.append(Problem(log.name, None, f"{self._unlisted:,} more damaged places are not listed"))
         return LogFacts(log, self._streams, problems)
 
-    def _join(self, label: Label, form: Format[Store], scanned: Scanned) -> None:
-        key = label, form.name
-        seam = self._tails.get(key, EMPTY)
-        if scanned.head.text:
-            seam += scanned.head.shifted(self._lines)
-        if scanned.records is None:
-            self._tails[key] = self._carry(label, form, seam) if scanned.head.text else seam
-        else:
-            self._settle(label, form, seam, closed=True)
-            self._keep(label, form, [_shifted(record, self._lines) for record in scanned.records])
-            self._tails[key] = scanned.tail.shifted(self._lines) if scanned.tail.text else EMPTY
+    def _join(self, form: Format[Store], found: list[tuple[StreamFacts, Scanned]]) -> None:
+        """Scans each stream's tail with the head that follows it, and then keeps what its chunk settled."""
+        tails = self._tails[form.name]
+        closed: _Seams = {}
+        unclosed: _Seams = {}
+        for facts, scanned in found:
+            if scanned.head.text:
+                tails[facts] = tails.get(facts, EMPTY) + scanned.head.shifted(self._lines)
+            if facts not in tails:
+                continue
+            if scanned.records is not None or self._is_too_large(tails[facts]):
+                closed[facts] = tails.pop(facts)
+            # A block of many chunks is looked at again only each time it has doubled.
+            elif scanned.head.text and len(tails[facts].text) >= self._due.get((facts, form.name), 0):
+                unclosed[facts] = tails.pop(facts)
+        self._settle(form, closed, closed=True)
+        for facts, rest in self._settle(form, unclosed, closed=False).items():
+            self._due[facts, form.name] = 2 * len(rest.text)
+            if rest.text:
+                tails[facts] = rest
+        for facts, scanned in found:
+            if scanned.records:
+                self._keep(facts, form, [_shifted(record, self._lines) for record in scanned.records])
+            if scanned.tail.text:
+                tails[facts] = scanned.tail.shifted(self._lines)
 
-    def _carry(self, label: Label, form: Format[Store], seam: Stream) -> Stream:
-        """What is left of a seam that no block's start has closed yet."""
-        if len(seam.text) > LARGEST_BLOCK:
-            message = f"a block is over {LARGEST_BLOCK >> 20} MiB, and is cut there"
-            self._damage.append(Damage(int(seam.orders[0]), message))
-            return self._settle(label, form, seam, closed=True)
-        # A block of many chunks is looked at again only each time it has doubled.
-        if len(seam.text) < self._due.get((label, form.name), 0):
-            return seam
-        rest = self._settle(label, form, seam, closed=False)
-        self._due[label, form.name] = 2 * len(rest.text)
-        return rest
+    def _is_too_large(self, seam: Stream) -> bool:
+        if len(seam.text) <= LARGEST_BLOCK:
+            return False
+        self._damage.append(Damage(int(seam.orders[0]), f"a block is over {LARGEST_BLOCK >> 20} MiB, and is cut there"))
+        return True
 
-    def _settle(self, label: Label, form: Format[Store], stream: Stream, closed: bool) -> Stream:
-        if not stream.text:
-            return EMPTY
-        (scanned,) = form.scan(self._wanted, Piece([stream], opened=True, closed=closed, anchors=EMPTY.orders))
-        self._keep(label, form, scanned.records or [])
-        return scanned.tail
+    def _settle(self, form: Format[Store], seams: _Seams, closed: bool) -> _Seams:
+        """Keeps the records of some seams, and returns what is left of each."""
+        if not seams:
+            return {}
+        piece = Piece(list(bundled(seams.values())), opened=True, closed=closed)
+        rests = {}
+        for facts, scanned in zip(seams, form.scan(self._wanted, piece), strict=True):
+            self._keep(facts, form, scanned.records or [])
+            rests[facts] = scanned.tail
+        return rests
 
-    def _keep(self, label: Label, form: Format[Store], records: list[Any]) -> None:
+    def _keep(self, facts: StreamFacts, form: Format[Store], records: list[Any]) -> None:
+        store = facts.of(form)
         for record in records:
             if isinstance(record, Damage):
                 self._damage.append(record)
             else:
-                self._streams[label].of(form).add(record)
+                store.add(record)
         if len(self._damage) > 100 * MOST_LISTED:
             self._trim_damage()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import NamedTuple
 
 from xlalens.collect.chunk import Partial, Task
@@ -13,7 +14,7 @@ from xlalens.framing.separate import separate
 from xlalens.model.common import Problem
 from xlalens.model.spool import Spool
 from xlalens.sources.archives import unpacked
-from xlalens.sources.chunks import CHUNK_SIZE, POD_CHUNK_SIZE, Reader, head_of
+from xlalens.sources.chunks import CHUNK_SIZE, POD_CHUNK_SIZE, Chunk, Reader, head_of
 from xlalens.sources.paths import Source
 from xlalens.sources.recorded import with_times
 from xlalens.sources.rotation import group_rotated
@@ -21,6 +22,8 @@ from xlalens.sources.rotation import group_rotated
 #: The files of one log, oldest first.
 Files = Sequence[Source]
 _WIDE_POD = 256
+#: Short logs are read together, up to so many or so many bytes.
+_MOST_TOGETHER, _TOGETHER = 128, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,13 @@ class _Tag(NamedTuple):
     position: int
 
 
+class _Cut(NamedTuple):
+    tag: _Tag
+    chunk: Chunk
+    launchers: tuple[Launcher, ...]
+    is_whole_log: bool
+
+
 def logs_in(sources: Sequence[Source], problems: list[Problem]) -> list[Files]:
     return [without_copies(files) for files in group_rotated(with_times(unpacked(list(sources), problems)))]
 
@@ -61,7 +71,7 @@ def read_logs(logs: Sequence[Files], settings: Settings, problems: list[Problem]
     mergers = [LogMerger(settings.wanted, spool) for _ in logs]
     facts: dict[int, LogFacts] = {}
     current = None
-    for tag, partial in _partials(logs, settings, problems):
+    for tag, partial in _partials(_chunks(logs, settings, problems, may_grow=False), logs, settings):
         if current is not None and tag.log != current:
             facts[current] = mergers[current].finish()
         current = tag.log
@@ -74,53 +84,73 @@ def read_logs(logs: Sequence[Files], settings: Settings, problems: list[Problem]
 
 
 def merge_into(merger: LogMerger, files: Files, settings: Settings, problems: list[Problem]) -> None:
-    for tag, partial in _partials([files] if files else [], settings, problems):
+    logs = [files] if files else []
+    for tag, partial in _partials(_chunks(logs, settings, problems, may_grow=True), logs, settings):
         if tag.opens:
             merger.open_file(tag.opens.source.name, tag.opens.head)
         merger.add(partial)
 
 
-def _partials(logs: Sequence[Files], settings: Settings, problems: list[Problem]) -> Iterator[tuple[_Tag, Partial]]:
+def _partials(cuts: Iterator[_Cut], logs: Sequence[Files], settings: Settings) -> Iterator[tuple[_Tag, Partial]]:
     sizes = [source.size for files in logs for source in files]
     total = None if None in sizes else sum(filter(None, sizes))
-    tasks = _tasks(logs, settings, problems)
+    tasks = (_task(together, settings.wanted) for together in _short_logs_together(cuts))
     if settings.scheduler:
         from xlalens.collect.cluster import read_on_cluster
 
-        partials = read_on_cluster(tasks, settings.scheduler)
+        results = read_on_cluster(tasks, settings.scheduler)
     else:
         pool_from = 0 if total and total > settings.pool_from else settings.pool_from
-        partials = run_tasks(tasks, settings.jobs or default_jobs(), pool_from)
-    for tag, partial in partials:
-        yield tag, partial
+        results = run_tasks(tasks, settings.jobs or default_jobs(), pool_from)
+    for tags, partials in results:
+        yield from zip(tags, partials, strict=True)
         if settings.progress:
-            settings.progress(tag.position, total)
+            settings.progress(tags[-1].position, total)
 
 
-def _tasks(logs: Sequence[Files], settings: Settings, problems: list[Problem]) -> Iterator[tuple[_Tag, Task]]:
+def _task(cuts: list[_Cut], wanted: Wanted) -> tuple[list[_Tag], Task]:
+    return [cut.tag for cut in cuts], Task([(cut.chunk, cut.launchers) for cut in cuts], wanted, cuts[0].is_whole_log)
+
+
+def _short_logs_together(cuts: Iterator[_Cut]) -> Iterator[list[_Cut]]:
+    held: list[_Cut] = []
+    size = 0
+    for cut in cuts:
+        size += cut.chunk.size
+        if held and (not cut.is_whole_log or len(held) == _MOST_TOGETHER or size > _TOGETHER):
+            yield held
+            held, size = [], cut.chunk.size
+        if cut.is_whole_log:
+            held.append(cut)
+        else:
+            yield [cut]
+            size = 0
+    if held:
+        yield held
+
+
+def _chunks(logs: Sequence[Files], settings: Settings, problems: list[Problem], may_grow: bool) -> Iterator[_Cut]:
     done = 0
     # Going back in a compressed archive means unpacking it again from its start.
     for index in sorted(range(len(logs)), key=lambda index: logs[index][0].place):
         for source in logs[index]:
-            reader = Reader(source, settings.chunk_size)
-            known: tuple[Launcher, ...] = ()
-            for chunk in reader:
-                opens = None if known else reader
-                if opens:
-                    known = launchers_for(reader.head, settings.prefix)
-                    if chunk.data is None:
-                        reader.size = _chunk_size(reader, known)
-                yield _Tag(index, opens, done + reader.position), Task(chunk, known, settings.wanted)
+            reader = Reader(source, settings.chunk_size, lambda reader: _range_size(reader, settings.prefix))
+            chunks = ((chunk, done + reader.position) for chunk in reader)
+            first = list(islice(chunks, 2))
+            is_whole_log = len(first) == 1 and len(logs[index]) == 1 and not may_grow
+            known = launchers_for(reader.head, settings.prefix)
+            for number, (chunk, position) in enumerate(chain(first, chunks)):
+                yield _Cut(_Tag(index, None if number else reader, position), chunk, known, is_whole_log)
             done += source.size or reader.position
             problems += reader.problems
 
 
-def _chunk_size(reader: Reader, known: tuple[Launcher, ...]) -> int:
+def _range_size(reader: Reader, prefix: Launcher | None) -> int:
     """Each worker's stream costs a little in every chunk, so a pod's log is cut less often."""
     size = reader.source.size or 0
     if reader.size != CHUNK_SIZE or size <= CHUNK_SIZE:
         return reader.size
-    streams = len(separate([reader.head], known)[0])
+    streams = len(separate([reader.head], launchers_for(reader.head, prefix))[0])
     # Past that, the streams cost more than more cores would save.
     if streams > _WIDE_POD:
         return POD_CHUNK_SIZE

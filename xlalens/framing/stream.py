@@ -112,11 +112,20 @@ class Stream:
     def lines(self, first: int = 0, stop: int | None = None) -> Stream:
         """A run of lines, copied so that it doesn't keep the chunk alive."""
         stop = len(self) if stop is None else min(stop, len(self))
-        if first == 0 and stop == len(self):
+        if first >= stop:
+            return EMPTY
+        if first == 0 and stop == len(self) and self.orders.base is None:
             return self
-        first = min(first, stop)
         times = None if self.times is None else self.times[first:stop].copy()
         return Stream(self.text[self.starts[first] : self.starts[stop]], self.orders[first:stop].copy(), times)
+
+    def view(self, first: int, stop: int) -> Stream:
+        """A run of lines that is quicker to take and to search than `lines`, but keeps these alive."""
+        if first == 0 and stop == len(self):
+            return self
+        starts = self.starts[first : stop + 1]
+        times = None if self.times is None else self.times[first:stop]
+        return Stream(self.text[starts[0] : starts[-1]], self.orders[first:stop], times).knowing(starts - starts[0])
 
     def rewritten(self, text: bytes, origins: Sequence[int] | Ints) -> Stream:
         """Other text, whose lines take their orders and times from the lines at these indexes."""

@@ -1,23 +1,20 @@
-"""Finds the messages that tell of a failure, and puts each together with the lines that belong to it."""
+"""Puts a message that tells of a failure together with the lines that belong to it."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
-import numpy as np
-
 from xlalens.framing.clock import time_of
 from xlalens.framing.loggers import level_in, level_of, split_prefix
 from xlalens.framing.stream import Stream
-from xlalens.model.arrays import Ints
 from xlalens.model.events import TROUBLE, Event, Signature, Trait
 from xlalens.model.graphs import user_frame
 from xlalens.model.secrets import clipped
-from xlalens.parsing.catalogue.loader import built_in
 from xlalens.parsing.catalogue.matching import Matcher
 from xlalens.parsing.event_details import (
     accused_in,
@@ -30,16 +27,15 @@ from xlalens.parsing.event_details import (
     workers_in,
 )
 from xlalens.parsing.marks import own_time
-from xlalens.parsing.passages import Passage, passage_of
-from xlalens.parsing.scanning import Scanned, lines_with
 
-_TRACEBACK = "Traceback (most recent call last)"
-_WORDS = (_TRACEBACK.encode(), b": E ", b": F ", b"ERROR", b"FATAL", b"CRITICAL", b"[E0", b"[E1", b"]F0", b"]F1")
-_CHAINED = (
+TRACEBACK = "Traceback (most recent call last)"
+CHAINED = (
     "During handling of the above exception",
     "The above exception was the direct cause",
     "The stack trace below excludes",
 )
+#: The most lines from such a sentence to its traceback.
+CHAINED_WITHIN = 3
 _DEVICE = r"Exception in device=\w+:(\d{1,6}):"
 _IPYTHON = re.compile(r"\w+ +Traceback \(most recent call last\)$")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?:: |:?$)")
@@ -52,7 +48,7 @@ _GOES_ON = re.compile(
     rb"|-{1,3}> |File \S+:\d|(?:Cell|Input) In ?\[|\S+ in [\w<>]+(?:\(|$))"
 )
 #: No event reaches across this many lines that don't go on from it, or this many of any kind.
-_QUIET, _LONGEST = 6, 400
+QUIET, LONGEST = 6, 400
 _MESSAGE_LINES, _UNINDENTED_LINES, _SHORT_MESSAGE = 12, 3, 60
 _LONGEST_TEXT = 2000
 
@@ -64,77 +60,48 @@ class _Line(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
-class EventScanner:
-    signatures: tuple[Signature, ...] = ()
+class Read(NamedTuple):
+    """What starts at a line: an event for each worker that it speaks of, or none."""
 
-    def __call__(self, stream: Stream, *, opened: bool, closed: bool) -> Scanned:
-        scan = _Scan(stream, self.signatures, closed)
-        scanned, triggers = scan.run(opened), stream.orders[scan.triggers]
-        ends = (scanned.head, scanned.tail)
-        in_ends = [triggers[(triggers >= end.orders[0]) & (triggers <= end.orders[-1])] for end in ends if len(end)]
-        return replace(scanned, unsettled=np.concatenate([triggers[:0], *in_ends]))
+    events: list[Event]
+    #: The first line that is no part of it.
+    stop: int
+    is_noise: bool = False
 
 
-@cache
-def signature_matcher(own: tuple[Signature, ...]) -> Matcher[Signature]:
-    return Matcher([*own, *built_in().signatures])
-
-
-class _Unfinished(Exception):
+class Unfinished(Exception):
     """The event may go on in the next chunk."""
 
 
-class _Scan:
-    def __init__(self, stream: Stream, own: tuple[Signature, ...], closed: bool) -> None:
-        self.stream, self.closed, self.matcher = stream, closed, signature_matcher(own)
-        found = [lines_with(stream, _WORDS + self.matcher.words), self._logged_errors()]
-        self.triggers: list[int] = np.unique(np.concatenate(found + self.matcher.wordless_lines(stream))).tolist()
-        self.noise: list[int] = []
+@cache
+def _with_trait(matcher: Matcher[Signature], trait: Trait) -> Signature:
+    return next(each for each in matcher.entries if trait in each.traits)
 
-    def _with_trait(self, trait: Trait) -> Signature:
-        return next(each for each in self.matcher.entries if trait in each.traits)
 
-    def _logged_errors(self) -> Ints:
-        """glog gives the level as a line's first letter."""
-        text, starts = np.frombuffer(self.stream.text, np.uint8), self.stream.starts[:-1]
-        at = np.flatnonzero((text[starts] == ord("E")) | (text[starts] == ord("F")))
-        return np.asarray(at[text[np.minimum(starts[at] + 1, len(text) - 1)] - ord("0") < 3])
+@dataclass(frozen=True)
+class EventReader:
+    stream: Stream
+    matcher: Matcher[Signature]
+    #: Whether no lines follow the stream's.
+    closed: bool
+    #: The lines that open a traceback which plainly doesn't go on from another.
+    fresh: Container[int]
 
-    def run(self, opened: bool) -> Scanned:
-        head = 0 if opened else self._head()
-        if head is None:
-            return Scanned(head=self.stream)
-        events: list[Event] = []
-        starts: list[int] = []
-        done, stop = head, len(self.stream)
-        for index in self.triggers:
-            if index < done:
-                continue
-            try:
-                event, done = self._event(index)
-            except _Unfinished:
-                stop = index
-                break
-            if event:
-                events += _for_each_worker(event)
-                starts.append(index)
-        records: list[Passage | Event] = [*events]
-        if head < stop:
-            records.insert(0, passage_of(self.stream, range(head, stop), starts, self.noise))
-        return Scanned(self.stream.lines(0, head), records, self.stream.lines(stop))
+    def read(self, index: int) -> Read:
+        line = self._line(index)
+        if line.text.rstrip(":").endswith(TRACEBACK):
+            event, stop = self._traceback(line, self._following(index, _unknown_prefix(line.text)))
+            return Read(_for_each_worker(event), stop)
+        matched = self.matcher.match(line.text)
+        if not matched:
+            return Read(self._by_level(line), index + 1)
+        if matched[0].role == "noise" and not matched[0].traits:
+            return Read([], index + 1, is_noise=True)
+        return Read(_for_each_worker(self._matched(line, *matched)), index + 1)
 
-    def _head(self) -> int | None:
-        """The first line that no event from before can reach."""
-        triggers, plain, since = set(self.triggers), 0, 0
-        for index in range(len(self.stream)):
-            if index in triggers:
-                plain = since = 0
-                continue
-            plain = 0 if _GOES_ON.match(split_prefix(self.stream.line(index, _LONGEST_TEXT))[1]) else plain + 1
-            if plain == _QUIET or (since := since + 1) == _LONGEST:
-                return index + 1
-        return None
+    def goes_on(self, index: int) -> bool:
+        """Whether a line may be more of a message."""
+        return bool(_GOES_ON.match(split_prefix(self.stream.line(index, _LONGEST_TEXT))[1]))
 
     def _line(self, index: int) -> _Line:
         prefix, text = split_prefix(self.stream.line(index, 4 * _LONGEST_TEXT))
@@ -148,51 +115,43 @@ class _Scan:
     def _following(self, index: int, unknown_prefix: re.Pattern[str] | None = None) -> list[_Line]:
         """The lines that an event which starts at this one can reach."""
         lines, plain = [], 0
-        for at in range(index + 1, index + _LONGEST):
+        for at in range(index + 1, index + LONGEST):
             if at == len(self.stream):
                 if self.closed:
                     break
-                raise _Unfinished
+                raise Unfinished
+            if at in self.fresh:
+                break
             line = self._line(at)
             plain = 0 if _GOES_ON.match(line.text.encode()) else plain + 1
             if unknown_prefix and (found := unknown_prefix.match(line.text)):
                 line = line._replace(text=line.text[found.end() :])
             lines.append(line)
-            if plain == _QUIET or (_TRACEBACK in line.text and not _is_chained(lines)):
+            if TRACEBACK in line.text and not _is_chained(lines):
+                return lines[:-1]
+            if plain == QUIET:
                 break
         return lines
 
-    def _event(self, index: int) -> tuple[Event | None, int]:
-        """The event that starts at a line, if any, and the first line that is not part of it."""
-        line = self._line(index)
-        if line.text.rstrip(":").endswith(_TRACEBACK):
-            return self._traceback(line, self._following(index, _unknown_prefix(line.text)))
-        matched = self.matcher.match(line.text)
-        if not matched:
-            return self._by_level(line), index + 1
-        signature, found = matched
-        if signature.role == "noise" and not signature.traits:
-            self.noise.append(index)
-            return None, index + 1
+    def _matched(self, line: _Line, signature: Signature, found: re.Match[str]) -> Event:
         if signature.role == "cause" and level_in(line.prefix) == "info" and "final" not in signature.traits:
             signature = replace(signature, certainty="low")
         event = self._with_groups(self._single(line, signature), found)
         if device := re.match(_DEVICE, line.text):
             event = replace(event, worker=device[1])
         if signature.role in ("roster", "attempt", "end", "setting") or signature.kind == "nan":
-            return event, index + 1
+            return event
         if signature.role == "exit" and event.status:
-            return event, index + 1
-        return self._with_signal(_with_details(event, line, self._following(index))), index + 1
+            return event
+        return self._with_signal(_with_details(event, line, self._following(line.at)))
 
-    def _by_level(self, line: _Line) -> Event | None:
-        # A failed compile logs its whole module at error level. The line before the module stands for it.
-        if _HLO_LINE.match(line.text) or not any(map(str.isalpha, line.text)):
-            return None
+    def _by_level(self, line: _Line) -> list[Event]:
         level = level_in(line.prefix)
-        if level == "fatal":
-            return self._single(line, self._with_trait("any-fatal-line"))
-        return self._single(line, self._with_trait("any-error-line")) if level == "error" else None
+        # A failed compile logs its whole module at error level. The line before the module stands for it.
+        if level not in ("error", "fatal") or _HLO_LINE.match(line.text) or not any(map(str.isalpha, line.text)):
+            return []
+        signature = _with_trait(self.matcher, "any-fatal-line" if level == "fatal" else "any-error-line")
+        return _for_each_worker(self._single(line, signature))
 
     def _with_groups(self, event: Event, found: re.Match[str]) -> Event:
         groups = found.groupdict()
@@ -223,7 +182,7 @@ class _Scan:
             level=level_of(line.prefix, line.text),
         )
 
-    def _traceback(self, first: _Line, lines: list[_Line]) -> tuple[Event | None, int]:
+    def _traceback(self, first: _Line, lines: list[_Line]) -> tuple[Event, int]:
         """One event for a whole chain of exceptions."""
         links: list[tuple[Event, _Line]] = []
         at, stop = 0, first.at + 1
@@ -231,12 +190,12 @@ class _Scan:
             message = self._message(lines[end], lines[end + 1 : end + _MESSAGE_LINES])
             links.append((self._exception(lines[at:end], message, lines[end + 1 :]), lines[end]))
             stop = message[-1].at + 1
-            start = next((later for later in range(end + 1, len(lines)) if _TRACEBACK in lines[later].text), None)
+            start = next((later for later in range(end + 1, len(lines)) if TRACEBACK in lines[later].text), None)
             if start is None or not _is_chained(lines[: start + 1]):
                 break
             at = start + 1
         if not links:
-            cut = self._single(first, self._with_trait("any-cut-traceback"))
+            cut = self._single(first, _with_trait(self.matcher, "any-cut-traceback"))
             return replace(cut, origin="top" if _IPYTHON.match(first.text) else "entry"), stop
         # The first exception says what went wrong, unless the last is more telling.
         told = [
@@ -271,7 +230,7 @@ class _Scan:
 
     def _continues(self, exception: _Line, line: _Line) -> bool:
         """Whether a line is more of an exception's message, rather than the next thing that was printed."""
-        if bool(line.prefix) != bool(exception.prefix) or _TRACEBACK in line.text or line.text.startswith(_CHAINED):
+        if bool(line.prefix) != bool(exception.prefix) or TRACEBACK in line.text or line.text.startswith(CHAINED):
             return False
         matched = self.matcher.match(line.text)
         if not matched:
@@ -288,7 +247,7 @@ class _Scan:
             for line, (signature, found) in matches
             if signature.role in TROUBLE and "any-exception" not in signature.traits
         ]
-        line, signature = message[0], self._with_trait("any-exception")
+        line, signature = message[0], _with_trait(self.matcher, "any-exception")
         event = self._single(line, signature)
         if telling:
             line, (signature, found) = min(telling, key=lambda each: each[1][0].broad)
@@ -307,7 +266,7 @@ class _Scan:
 
 def _unknown_prefix(opening: str) -> re.Pattern[str] | None:
     """What stands before a traceback's first line also stands before its others, though its numbers may change."""
-    prefix = opening.partition(_TRACEBACK)[0]
+    prefix = opening.partition(TRACEBACK)[0]
     if not prefix.strip() or _IPYTHON.match(opening):
         return None
     shape = re.sub(r"(?:\\ )*\d+", r" *\\d+", re.escape(prefix.rstrip()))
@@ -331,14 +290,14 @@ def _for_each_worker(event: Event) -> list[Event]:
 
 def _is_chained(lines: list[_Line]) -> bool:
     """Whether the last of these lines opens a traceback that goes on from the one before."""
-    return any(line.text.startswith(_CHAINED) for line in lines[-4:-1])
+    return any(line.text.startswith(CHAINED) for line in lines[-1 - CHAINED_WITHIN : -1])
 
 
 def _exception_at(lines: list[_Line], start: int) -> int | None:
     """The line that names the exception, after a traceback's frames. Pastes may have lost their indentation."""
     for at in range(start, len(lines)):
         text = lines[at].text
-        if _TRACEBACK in text:
+        if TRACEBACK in text:
             return None
         if not _EXCEPTION.match(text.strip()):
             continue

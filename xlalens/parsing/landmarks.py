@@ -10,15 +10,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xlalens.framing.bundles import Bundle
 from xlalens.framing.cells import cells, distinct, forms, shifted, word, words
 from xlalens.framing.stream import Stream
 from xlalens.grammar import pattern
-from xlalens.model.arrays import Bytes, Ints
+from xlalens.model.arrays import Bools, Bytes, Ints
 from xlalens.model.metrics import CACHE_HITS, FALLBACK_PREFIX, SYNCS, TENSORS_FREED, TENSORS_MADE, TRACKED
 from xlalens.parsing.amounts import decode_form, unit_of
 from xlalens.parsing.metric_lines import select, tidy
@@ -61,17 +63,38 @@ class Landmarks:
     totals: Ints
     units: NDArray[np.object_]
 
+    def part(self, share: slice, first_line: int) -> Landmarks:
+        columns = (each[share] for each in (self.ids, self.counts, self.totals, self.units))
+        return Landmarks(self.kinds, self.lines[share] - first_line, *columns)
+
     def where(self, test: Callable[[Kind], bool]) -> NDArray[np.bool_]:
         return np.array([test(kind) for kind in self.kinds], bool)[self.ids]
 
 
-def find_landmarks(
-    stream: Stream, opened: bool, closed: bool, follows: Follows
-) -> tuple[Stream, Landmarks, list[tuple[int, str]]]:
-    """The stream, tidied if it had to be, its landmarks, and the index of each damaged line with a message."""
-    marks, clean = _search(stream, opened, closed, follows)
-    if clean:
-        return stream, marks, []
+class Searched(NamedTuple):
+    #: Tidied, if it had to be.
+    stream: Stream
+    marks: Landmarks
+    #: The index of each damaged line, with a message.
+    damage: list[tuple[int, str]]
+
+
+def find_landmarks(bundle: Bundle, opened: bool, closed: bool, follows: Follows) -> list[Searched]:
+    if not _has_blocks(bundle.whole.text):
+        return [Searched(stream, _NONE, []) for stream in bundle.streams]
+    marks, clean = _search(bundle, opened, closed, follows)
+    if not clean and len(bundle.streams) == 1:
+        return [_mended(bundle.whole, opened, closed, follows)]
+    found = []
+    for stream, share, first in zip(bundle.streams, bundle.shares(marks.lines), bundle.edges.tolist(), strict=False):
+        if clean and (share.start < share.stop or len(bundle.streams) == 1):
+            found.append(Searched(stream, marks.part(share, first), []))
+        else:
+            found += find_landmarks(Bundle([stream]), opened, closed, follows)
+    return found
+
+
+def _mended(stream: Stream, opened: bool, closed: bool, follows: Follows) -> Searched:
     if opened and closed:
         stream = tidy(stream)
     else:
@@ -81,40 +104,57 @@ def find_landmarks(
         first = 0 if opened else inner[0] if inner else len(stream)
         stop = len(stream) if closed else inner[-1] if inner else first
         stream = stream.lines(0, first) + tidy(stream.lines(first, stop)) + stream.lines(stop)
-    return stream, _search(stream, opened, closed, follows)[0], list(_damage(stream))
+    return Searched(stream, _search(Bundle([stream]), opened, closed, follows)[0], list(_damage(stream)))
 
 
 _NO_INTS = np.empty(0, np.int64)
 _NONE = Landmarks([], _NO_INTS, _NO_INTS, _NO_INTS, _NO_INTS, np.empty(0, object))
 
 
-def _search(stream: Stream, opened: bool, closed: bool, follows: Follows) -> tuple[Landmarks, bool]:
-    """The landmarks that are whole, and whether all are. Unless `closed`, the last block may be unfinished."""
-    text = stream.text
-    if not _has_blocks(text):
-        return _NONE, True
-    starts = np.append(stream.starts, [len(text)] * 3)
-    heads = words(text, starts)
+def _search(bundle: Bundle, opened: bool, closed: bool, follows: Follows) -> tuple[Landmarks, bool]:
+    """The landmarks that are whole, and whether all are. Unless `closed`, a stream's last block may be unfinished."""
+    text, starts = bundle.whole.text, bundle.whole.starts
+    heads = words(text, starts[:-1])
     metrics, counters, steps = (heads == word(each) for each in (b"Metric: ", b"Counter:", b"[Metrics"))
-    samples, values = heads == word(b"  TotalSamples:"), heads == word(b"  Value:")
     blocks = np.flatnonzero(metrics | counters | steps)
     if not len(blocks):
         return _NONE, False
-    first, stop = 0 if opened else int(blocks[0]), len(stream) if closed else int(blocks[-1])
-    # Fields without their opening line, and the reverse; then fields in the middle of a line.
-    clean = (metrics[first:stop] == samples[first + 1 : stop + 1]).all()
-    clean &= (counters[first:stop] == values[first + 1 : stop + 1]).all()
+    samples = heads == word(b"  TotalSamples:")
+    totals = (heads == word(b"  Accumulator:")) | (heads == word(b"  Counter:"))
+    before_samples, before_value = _before(bundle, samples), _before(bundle, heads == word(b"  Value:"))
+    # Fields without their opening line, and the reverse.
+    faults = (metrics != before_samples) | (counters != before_value)
+    metrics &= before_samples & _before(bundle, _before(bundle, totals))
+    faults |= metrics != before_samples
+    settled = _settled(bundle, blocks, opened, closed)
+    clean = not (faults & settled).any()
+    # Fields in the middle of a line.
     clean &= count_of(text, b"TotalSamples:") == np.count_nonzero(samples)
     clean &= count_of(text, b"[MetricsData") == np.count_nonzero(steps)
-    metrics[:-2] &= samples[1:-1] & ((heads[2:] == word(b"  Accumulator:")) | (heads[2:] == word(b"  Counter:")))
-    clean &= np.count_nonzero(metrics[:stop]) == np.count_nonzero(samples[first + 1 : stop + 1])
-    counted = np.flatnonzero(counters[:-1] & values[1:])
+    counted = np.flatnonzero(counters & before_value)
     names = words(text, starts[counted] + len(b"Counter:")) & np.uint64((1 << 56) - 1)
     wanted = metrics | steps
     wanted[counted[np.isin(names, [word(f" {name[:6]}".encode()) for name in _FOLLOWED_COUNTERS])]] = True
     wanted[counted] |= bool(follows.globs)
-    marks, whole = _read(text, starts, np.flatnonzero(wanted[:stop]), steps, follows)
+    marks, whole = _read(text, starts, np.flatnonzero(wanted & settled), steps, follows)
     return marks, bool(clean and whole)
+
+
+def _before(bundle: Bundle, chosen: Bools) -> Bools:
+    """The lines whose next in their own stream is chosen."""
+    found = np.empty_like(chosen)
+    found[:-1] = chosen[1:]
+    found[bundle.edges[1:] - 1] = False
+    return found
+
+
+def _settled(bundle: Bundle, blocks: Ints, opened: bool, closed: bool) -> Bools:
+    """The lines that are no part of a block which another chunk holds the rest of."""
+    settled = np.zeros(len(bundle.whole), bool)
+    for (first, stop), share in zip(pairwise(bundle.edges.tolist()), bundle.shares(blocks), strict=True):
+        if share.start < share.stop:
+            settled[first if opened else blocks[share.start] : stop if closed else blocks[share.stop - 1]] = True
+    return settled
 
 
 def _has_blocks(text: bytes) -> bool:

@@ -1,11 +1,13 @@
 """Finds the lines that tell of compiles, checkpoints, restores and evaluations, by the catalogue."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from xlalens.framing.bundles import Bundle
 from xlalens.framing.clock import time_in, time_of
 from xlalens.framing.loggers import split_prefix
 from xlalens.framing.stream import Stream
@@ -58,15 +60,16 @@ def mark_matcher(own: tuple[MarkEntry, ...]) -> Matcher[MarkEntry]:
 class MarkScanner:
     own: tuple[MarkEntry, ...] = ()
 
-    def __call__(self, stream: Stream, *, opened: bool, closed: bool) -> Scanned:
-        matcher = mark_matcher(self.own)
-        indexes = np.concatenate([lines_with(stream, matcher.words), *matcher.wordless_lines(stream)])
-        records = []
-        for index in sorted(set(indexes.tolist())):
-            text = split_prefix(stream.line(index, _LONGEST_LINE))[1].decode(errors="replace").rstrip()
-            if matched := matcher.match(text):
-                records.append(_read(stream, index, text, *matched))
-        return Scanned(records=records)
+    def __call__(self, bundle: Bundle, *, opened: bool, closed: bool) -> Iterator[Scanned]:
+        matcher, whole = mark_matcher(self.own), bundle.whole
+        indexes = np.unique(np.concatenate([lines_with(whole, matcher.words), *matcher.wordless_lines(whole)]))
+        for share in bundle.shares(indexes):
+            records = []
+            for index in indexes[share].tolist():
+                text = split_prefix(whole.line(index, _LONGEST_LINE))[1].decode(errors="replace").rstrip()
+                if matched := matcher.match(text):
+                    records.append(_read(whole, index, text, *matched))
+            yield Scanned(records=records)
 
 
 def _read(stream: Stream, index: int, text: str, entry: MarkEntry, found: re.Match[str]) -> MarkLine:

@@ -8,11 +8,12 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
+from xlalens.framing.bundles import Bundle
 from xlalens.framing.stream import EMPTY, Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.common import Damage
 from xlalens.model.metrics import CACHE_HITS, FALLBACK_PREFIX, SYNCS
-from xlalens.parsing.landmarks import Follows, Kind, Landmarks, find_landmarks
+from xlalens.parsing.landmarks import Follows, Kind, Landmarks, Searched, find_landmarks
 from xlalens.parsing.metric_lines import select
 from xlalens.parsing.scanning import Scanned
 from xlalens.parsing.stretches import NO_STEP, ORDER, STEP, Layout, Stretch
@@ -27,8 +28,11 @@ class MetricScanner:
 
     follows: Follows
 
-    def __call__(self, stream: Stream, *, opened: bool, closed: bool) -> Scanned:
-        stream, marks, damage = find_landmarks(stream, opened, closed, self.follows)
+    def __call__(self, bundle: Bundle, *, opened: bool, closed: bool) -> Iterator[Scanned]:
+        return (self._scan(each, opened, closed) for each in find_landmarks(bundle, opened, closed, self.follows))
+
+    def _scan(self, searched: Searched, opened: bool, closed: bool) -> Scanned:
+        stream, marks, damage = searched
         starts = report_starts(marks, opened)
         if not starts and not opened:
             return Scanned(head=_reduced(stream))
@@ -76,7 +80,7 @@ class MetricScanner:
 
 def split_reports(stream: Stream) -> list[Stream]:
     """The lines of each report in a whole text."""
-    stream, marks, _ = find_landmarks(stream, opened=True, closed=True, follows=Follows())
+    ((stream, marks, _),) = find_landmarks(Bundle([stream]), opened=True, closed=True, follows=Follows())
     edges = marks.lines[report_starts(marks, opened=True)].tolist()
     return [stream.lines(first, stop) for first, stop in pairwise([0, *edges[1:], len(stream)])]
 
@@ -127,4 +131,6 @@ def _with_newcomers(kinds: list[Kind], start: int, repeat: int) -> int:
 
 
 def _reduced(stream: Stream) -> Stream:
+    if not stream.text:
+        return EMPTY
     return select(stream) if len(stream.text) > _LONG or b"Counter: " not in stream.text else stream

@@ -1,6 +1,6 @@
 """What it takes to read a format in chunks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
+from xlalens.framing.bundles import Bundle
 from xlalens.framing.cells import only_lines
 from xlalens.framing.sieve import SHORTEST, Sieve
 from xlalens.framing.stream import EMPTY, Stream
@@ -29,7 +30,7 @@ class Scanned:
     records: list[Any] | None = None
     tail: Stream = EMPTY
     #: The orders of the lines in those ends at which a record may start, if not at all of them.
-    unsettled: Ints | None = None
+    unsettled: Sequence[int] | None = None
 
 
 class Scanner(Protocol):
@@ -38,6 +39,11 @@ class Scanner(Protocol):
 
         A scanner may drop the lines of a head or tail that can't matter to it.
         """
+
+
+class BundleScanner(Protocol):
+    def __call__(self, bundle: Bundle, *, opened: bool, closed: bool) -> Iterable[Scanned]:
+        """A `Scanner` for each stream of a bundle."""
 
 
 def blocks_of(

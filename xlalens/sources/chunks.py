@@ -3,7 +3,7 @@
 import codecs
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO
@@ -95,8 +95,11 @@ def head_of(source: Source) -> bytes:
 class Reader:
     """Iterates over one source's chunks, and lists what kept it from reading them all."""
 
-    def __init__(self, source: Source, size: int = CHUNK_SIZE) -> None:
-        self.source = source
+    def __init__(
+        self, source: Source, size: int = CHUNK_SIZE, range_size: "Callable[[Reader], int] | None" = None
+    ) -> None:
+        """`range_size` may choose another size for a plain file, once its head is known."""
+        self.source, self._range_size = source, range_size
         self.problems: list[Problem] = []
         #: The start of the decoded text, set before the first chunk comes. It is the same for any chunk size.
         self.head = b""
@@ -142,8 +145,11 @@ class Reader:
     def _ranges(self, file: IO[bytes], size: int) -> Iterator[Chunk]:
         # Whoever reads the range may be in another folder.
         start, path = 0, self.source.path if is_url(self.source.path) else os.path.abspath(self.source.path)
+        later = self._range_size(self) if self._range_size else self.size
+        # The first of several ranges is read before a pool starts, so it is short.
+        first = later if size <= later else self.size
         while start < size:
-            file.seek(min(start + self.size, size) - 1)
+            file.seek(min(start + (later if start else first), size) - 1)
             rest = file.readline(LONGEST_LINE)
             self.position = stop = min(file.tell(), size) if rest else size
             yield Chunk(path, start=start, stop=stop)

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from ahocorasick_rs import AhoCorasick
 
-from xlalens.framing.stream import Stream
+from xlalens.framing.stream import ZEROED, Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.events import Signature
 from xlalens.parsing.catalogue.entries import MarkEntry
@@ -22,6 +23,13 @@ _QUOTED = re.compile(
     r"""|Hint:|Tip:|[Ww]ill (?:retry|restart) on)"""
     r"""|\b\w*(?:pattern|regex|retry|ignore|match)\w*["']?(?:=|: ?[\["'])"""
 )
+#: All that holds a digit in a pattern and doesn't tell one digit from another: escapes, counts, the class, and names.
+_NOT_LITERAL = re.compile(r"\\x..|\\.|\{\d*,?\d*\}|0-9|\(\?P<\w+>")
+
+
+def heeds_digits(pattern: str) -> bool:
+    """Whether lines that differ only in their digits may differ to a pattern, as they do to `rank 0`."""
+    return bool(re.search(r"\d", _NOT_LITERAL.sub("", pattern)))
 
 
 class Matcher(Generic[Entry]):
@@ -38,6 +46,15 @@ class Matcher(Generic[Entry]):
     def wordless_lines(self, stream: Stream) -> list[Ints]:
         """The lines that entries without words may match, which takes a search with each one's pattern."""
         return [lines_matching(stream, self.entries[at].pattern) for at in self._wordless]
+
+    def heeds_digits(self, form: bytes) -> bool:
+        """Whether texts of this form, which has every digit as 0, may match different entries."""
+        return any(word in form for word in self._words_beside_digits)
+
+    @cached_property
+    def _words_beside_digits(self) -> set[bytes]:
+        entries = (each for each in self.entries if heeds_digits(each.pattern) or re.search(r"\d", "".join(each.words)))
+        return {word.encode().translate(ZEROED) for each in entries for word in each.words or [""]}
 
     def match(self, text: str) -> tuple[Entry, re.Match[str]] | None:
         hits: list[tuple[int, int, int]] = self._automaton.find_matches_as_indexes(text, overlapping=True)

@@ -14,6 +14,7 @@ from xlalens.model.arrays import Floats
 from xlalens.model.steps import LineKind, TimerMeaning
 from xlalens.parsing.catalogue.entries import StepEntry
 from xlalens.parsing.catalogue.loader import built_in
+from xlalens.parsing.catalogue.matching import heeds_digits
 from xlalens.parsing.steps.general import Field, bar_phase, read_fields, read_line, title_key
 
 _VALUE = re.compile(
@@ -23,8 +24,6 @@ _VALUE = re.compile(
 _UNITS = {None: 1.0, b"s": 1.0, b"ms": 1e-3, b"us": 1e-6, b"m": 60.0, b"h": 3600.0}
 _MOST_DIGITS = 15
 _TIMERS: tuple[TimerMeaning, ...] = ("elapsed", "interval")
-#: A digit of a pattern that stands for itself, once escapes, counts and the class of all digits are set aside.
-_NOT_LITERAL = re.compile(r"\\x..|\\.|\{\d*,?\d*\}|0-9|\(\?P<\w+>")
 _MOST_REMEMBERED = 1 << 15
 
 
@@ -41,8 +40,8 @@ class LayoutReader:
         self._entries = [(entry, re.compile(entry.pattern.encode())) for entry in (*own, *built_in().steps)]
         self.words = tuple(dict.fromkeys(word.encode() for entry, _ in self._entries for word in entry.words))
         self.wordless = [entry.pattern for entry in own if not entry.words]
-        #: Whether lines that differ only in their digits are alike. They aren't to a pattern such as `rank 0`.
-        self.by_form = not any(re.search(r"\d", _NOT_LITERAL.sub("", entry.pattern)) for entry in own)
+        #: Whether lines that differ only in their digits are alike.
+        self.by_form = not any(heeds_digits(entry.pattern) for entry in own)
         self._known: dict[bytes, Layout | None] = {}
 
     def __call__(self, line: bytes) -> Layout | None:

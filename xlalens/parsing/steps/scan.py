@@ -1,14 +1,17 @@
-"""Reads the progress lines of all of a chunk's streams together."""
+"""Reads the progress lines of all of a bundle's streams together."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cache
+from itertools import compress, groupby, pairwise
+from typing import Any
 
 import numpy as np
 
+from xlalens.framing.bundles import Bundle
 from xlalens.framing.cells import WIDEST, Digits, alike, cells, one_text, only_lines, shifted, words
 from xlalens.framing.clock import read_times
 from xlalens.framing.loggers import split_prefix
@@ -31,8 +34,6 @@ COLUMNS = {
 _SORTING_FIELDS = ("step", "epoch", "total", "device", "rate", "time")
 #: The general reader's words beside `step`. They count only with a digit soon after them.
 _STEMS = (b"iter", b"Iter", b"ITER", b"atch", b"pdate", b"loss", b"Loss", b"LOSS", b"poch", b"POCH", b"STEP", b"itr")
-#: Lines are read in batches of about so many bytes, which fit the processor's cache.
-_BATCH = 2 << 20
 _SHORT, _LONGEST_LINE, _LONGEST_EXAMPLE = 160, 8000, 300
 
 
@@ -55,8 +56,8 @@ class StepLines:
         """The lines after which the numbers don't go on in this chunk."""
         if "step" not in (self.outline.dtype.names or ()):
             return []
-        orders: list[int] = self.outline["order"][np.diff(self.outline["step"], append=-1) < 0].tolist()
-        return orders
+        orders, steps = self.outline["order"].tolist(), self.outline["step"].tolist()
+        return [order for order, step, later in zip(orders, steps, [*steps[1:], -1], strict=True) if later < step]
 
     def shifted(self, lines: int) -> StepLines:
         def moved(rows: Rows) -> Rows:
@@ -74,38 +75,30 @@ class StepScanner:
     #: Without this, only outlines are kept.
     every_row: bool = True
 
-    def __call__(self, streams: Sequence[Stream], anchors: Ints) -> Iterator[list[StepLines]]:
-        """The records of each stream. `anchors` are the sorted orders of the lines that the outlines must frame."""
-        batch: list[Stream] = []
-        size = 0
-        for stream in streams:
-            batch.append(stream)
-            size += len(stream.text)
-            if size >= _BATCH:
-                yield from self._scan(batch, anchors)
-                batch, size = [], 0
-        if batch:
-            yield from self._scan(batch, anchors)
-
-    def _scan(self, streams: list[Stream], anchors: Ints) -> list[list[StepLines]]:
-        whole, reader = Stream.joining(streams), layout_reader(self.own)
-        records: list[list[StepLines]] = [[] for _ in streams]
+    def __call__(self, bundle: Bundle, anchors: Sequence[Ints]) -> list[list[StepLines]]:
+        """The records of each stream. `anchors` has, for each, the sorted orders of the lines that outlines frame."""
+        whole, reader = bundle.whole, layout_reader(self.own)
+        records: list[list[StepLines]] = [[] for _ in bundle.streams]
         table = _Table(whole, _candidates(whole, reader), reader, None if self.every_row else _SORTING_FIELDS)
         if not table.kinds:
             return records
-        owners = np.cumsum([len(stream) for stream in streams]).searchsorted(table.lines, "right")
+        owners = bundle.edges.searchsorted(table.lines, "right") - 1
         order, edges = table.grouped(owners)
-        kept = _outlined(table, order, edges, anchors)
+        shares = zip(anchors, bundle.shares(table.lines), strict=True)
+        anchors_before = np.concatenate([own.searchsorted(table.orders[share]) for own, share in shares])
+        kept = _outlined(table, order, edges, anchors_before)
         outlined, table_of_outlines = order[kept], table
         if not self.every_row:
             in_order = np.sort(outlined)
             table_of_outlines = _Table(whole, table.lines[in_order], reader, None)
             outlined = in_order.searchsorted(outlined)
         outline_edges = np.append(0, kept.cumsum())[edges].tolist()
-        for (start, stop), (outline_start, outline_stop) in zip(pairwise(edges), pairwise(outline_edges), strict=True):
+        outlines = table_of_outlines.rows(outlined, outline_edges)
+        every_row = table.rows(order, edges) if self.every_row else [None] * len(outlines)
+        for (start, stop), outline, rows in zip(pairwise(edges), outlines, every_row, strict=True):
             first = int(order[start])
             line, kind = int(table.lines[first]), table.kind_at(first)
-            is_kept = self.every_row and kind.phase in ("training", "evaluation") and kind.counts == "steps"
+            is_kept = kind.phase in ("training", "evaluation") and kind.counts == "steps"
             records[owners[first]].append(
                 StepLines(
                     order=int(whole.orders[line]),
@@ -113,8 +106,8 @@ class StepScanner:
                     device=table.whole_number("device", first),
                     example=_example(whole.line(line, 4 * _LONGEST_EXAMPLE)),
                     count=stop - start,
-                    outline=table_of_outlines.rows(outlined[outline_start:outline_stop]),
-                    rows=table.rows(order[start:stop]) if is_kept else None,
+                    outline=outline,
+                    rows=rows if is_kept else None,
                 )
             )
         return [sorted(own, key=lambda record: record.order) for own in records]
@@ -245,24 +238,46 @@ class _Table:
         value = self.columns[name][row]
         return int(value) if np.isfinite(value) else None
 
-    def rows(self, chosen: Ints) -> Rows:
-        values = {name: column[chosen] for name, column in self.columns.items() if name in COLUMNS}
-        values = {name: column for name, column in values.items() if not np.isnan(column).all()}
-        times = self.times.take(chosen)
-        names = ["order", *(["time"] if times["known"].any() else []), *values]
-        rows = np.empty(len(chosen), [(name, dtype) for name, dtype in COLUMNS.items() if name in names])
-        rows["order"] = self.orders[chosen]
-        if "time" in names:
-            rows["time"] = times
-        for name, column in values.items():
-            if rows.dtype[name].kind == "i":
-                rows[name] = np.where(np.abs(column) < np.iinfo(rows.dtype[name]).max, column, -1)
-            else:
-                rows[name] = np.where(np.isinf(column), column, np.clip(column, -1e30, 1e30))
-        return rows
+    def rows(self, chosen: Ints, edges: list[int]) -> list[Rows]:
+        """The rows of each group of these lines, with only the columns that the group has."""
+        if len(edges) < 2:
+            return []
+        values = {"order": self.orders[chosen], "time": self.times.take(chosen)}
+        values |= {name: self.columns[name][chosen] for name in COLUMNS if name in self.columns}
+        is_given = [np.ones(len(chosen), bool), values["time"]["known"] > 0]
+        is_given += [~np.isnan(column) for column in list(values.values())[2:]]
+        given = np.array([np.logical_or.reduceat(each, edges[:-1]) for each in is_given]).T.tolist()
+        found = []
+        spans = zip(given, pairwise(edges), strict=True)
+        for has, alike_groups in groupby(spans, key=lambda group: group[0]):
+            ends = [span for _, span in alike_groups]
+            first = ends[0][0]
+            rows = _rows({name: values[name][first : ends[-1][1]] for name in compress(values, has)})
+            found += [rows[start - first : stop - first] for start, stop in ends]
+        return found
 
 
-def _outlined(table: _Table, order: Ints, edges: list[int], anchors: Ints) -> Bools:
+def _rows(values: dict[str, Any]) -> Rows:
+    rows = np.empty(len(values["order"]), _row_type(tuple(values)))
+    for name, column in values.items():
+        if name == "order":
+            rows[name] = column
+        elif name == "time":
+            rows[name].view("V16")[:] = column.view("V16")
+        elif rows.dtype[name].kind == "i":
+            rows[name] = np.where(np.abs(column) < np.iinfo(rows.dtype[name]).max, column, -1)
+        else:
+            rows[name] = np.where(np.isinf(column), column, np.clip(column, -1e30, 1e30))
+    return rows
+
+
+@cache
+def _row_type(names: tuple[str, ...]) -> np.dtype[np.void]:
+    """One object for all rows alike, which is then pickled once."""
+    return np.dtype([(name, COLUMNS[name]) for name in names])
+
+
+def _outlined(table: _Table, order: Ints, edges: list[int], anchors_before: Ints) -> Bools:
     """Which rows an outline keeps. Attempts and postmortems rest on these alone, whatever else a chunk's edge adds."""
     if not len(order):
         return np.zeros(0, bool)
@@ -271,7 +286,7 @@ def _outlined(table: _Table, order: Ints, edges: list[int], anchors: Ints) -> Bo
     # Between which rows something happens.
     # A line that gives no step is always kept, unless it only repeats an epoch.
     breaks = (rises < 0) | (np.isnan(rises) & np.isnan(table.columns["epoch"][order][1:]))
-    breaks |= np.diff(anchors.searchsorted(table.orders[order])) != 0
+    breaks |= np.diff(anchors_before[order]) != 0
     breaks |= np.diff(table.times["ns"][order]) < -MIDNIGHT_FALL
     if "epoch" in table.columns:
         breaks |= np.abs(np.diff(table.columns["epoch"][order])) > 0
