@@ -4,9 +4,9 @@ import re
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from lark import Lark, Transformer
+from lark import Lark, Token, Transformer
 
 
 def _text(grammar: str) -> str:
@@ -21,6 +21,25 @@ def _text(grammar: str) -> str:
 def parser(grammar: str, transformer: Transformer[Any, Any], *starts: str) -> Lark:
     """An LALR parser whose rules become records as they are reduced, so that no tree is kept."""
     return Lark(_text(grammar), parser="lalr", transformer=transformer, start=list(starts))
+
+
+class Span(NamedTuple):
+    """A token's terminal, and its place in the text."""
+
+    kind: str
+    span: slice
+
+
+def tokens(grammar: str, start: str, text: str) -> tuple[str, list[Span]]:
+    """The rule that a text is, and its tokens. They are the same for all texts whose digits alone differ."""
+    tree = _tree_parser(grammar, start).parse(text)
+    found = (each for each in tree.scan_values(lambda _: True) if isinstance(each, Token))
+    return str(tree.data), [Span(each.type, slice(each.start_pos, each.end_pos)) for each in found]
+
+
+@cache
+def _tree_parser(grammar: str, start: str) -> Lark:
+    return Lark(_text(grammar), parser="lalr", start=start)
 
 
 @cache

@@ -68,6 +68,8 @@ class StreamClock:
     def times(self, stamps: Sequence[tuple[int, Time | None]]) -> list[Time | None]:
         if not stamps or not (self.lasts or any(time for _, time in stamps)):
             return [None] * len(stamps)
+        if all(time and self.clock.leaves_alone(time.known) for _, time in stamps):
+            return [time for _, time in stamps]
         settled = self.settle(*_arrays([(order, time or Time(0, 0)) for order, time in stamps]))
         return [Time(*time) if time[1] else None for time in settled.tolist()]
 
@@ -97,6 +99,8 @@ def _written(facts: StreamFacts) -> tuple[Ints, Rows]:
     orders, times = _arrays([(order, time) for order, time in _record_times(facts) if time and time.own])
     outlines = [rows for each in facts.of(STEPS).series.values() for rows in each.outline]
     outlines = [rows for rows in outlines if "time" in (rows.dtype.names or ())]
+    if not outlines and not len(orders):
+        return orders, times
     if outlines:
         orders = np.concatenate([orders, *(rows["order"] for rows in outlines)])
         times = joined_rows([times, *(np.ascontiguousarray(rows["time"]) for rows in outlines)])
@@ -115,7 +119,7 @@ def _record_times(facts: StreamFacts) -> Iterator[tuple[int, Time | None]]:
 
 
 def _first(times: Rows, known: int) -> Time | None:
-    found = np.flatnonzero(times["known"] & known)
+    found = (times["known"] & known).nonzero()[0]
     return time_at(times, found[0]) if len(found) else None
 
 
@@ -132,6 +136,8 @@ def _reference(streams: list[Rows]) -> Time:
 
 def _with_days(clock: Clock, orders: Ints, written: Rows) -> Clock:
     """Counts the midnights that the times without a date pass, from the nearest date that the stream gives."""
+    if not len(orders):
+        return clock
     dateless = written["known"] & DATE == 0
     if not dateless.any():
         return clock

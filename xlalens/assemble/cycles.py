@@ -1,13 +1,12 @@
 """Where a series' step numbers start again, and whether that is a new epoch or a restart."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
 from xlalens.assemble.step_choice import StepSeries
-from xlalens.model.arrays import Ints
 from xlalens.model.time import SECOND, has_own_time
 
 #: An epoch whose last line reaches this share of its steps is taken to be whole.
@@ -42,13 +41,13 @@ class Cycle:
     is_restart: bool = False
 
 
-def cycles_of(series: StepSeries, stops: Ints) -> list[Cycle]:
+def cycles_of(series: StepSeries, stops: Sequence[int]) -> list[Cycle]:
     """`stops` are the sorted orders of the lines that a restart comes with: errors, exits, launches and restores."""
     rows = series.outline
     owned = zip(rows["time"]["ns"].tolist(), has_own_time(rows["time"]).tolist(), strict=True)
     columns = (rows[name].tolist() for name in ("order", "epoch", "step", "total", "timer", "loss"))
     lines = list(map(_Line, *columns, (ns if own else None for ns, own in owned)))
-    lowest = int(rows["step"].min())
+    lowest = min(line.step for line in lines)
     cycles = [Cycle(lines[0], lines[0], lines[0])]
     for line in lines[1:]:
         cycle = cycles[-1]
@@ -65,11 +64,11 @@ def cycles_of(series: StepSeries, stops: Ints) -> list[Cycle]:
     return cycles
 
 
-def _any_between(stops: Ints, after: _Line, before: _Line) -> bool:
-    return bool(np.diff(stops.searchsorted([after.order, before.order], "right"))[0])
+def _any_between(stops: Sequence[int], after: _Line, before: _Line) -> bool:
+    return bisect_right(stops, after.order) != bisect_right(stops, before.order)
 
 
-def _starts_again(series: StepSeries, cycle: Cycle, line: _Line, lowest: int, stops: Ints) -> bool:
+def _starts_again(series: StepSeries, cycle: Cycle, line: _Line, lowest: int, stops: Sequence[int]) -> bool:
     peak, last = cycle.peak, cycle.last
     if line.epoch > peak.epoch:
         return line.step <= peak.step
@@ -99,7 +98,7 @@ def _is_another_epoch(series: StepSeries, cycle: Cycle, line: _Line) -> bool:
     return series.kind.sums_up_epoch and line.epoch < 0
 
 
-def _is_restart(series: StepSeries, before: Cycle, cycle: Cycle, steps: range, stops: Ints) -> bool:
+def _is_restart(series: StepSeries, before: Cycle, cycle: Cycle, steps: range, stops: Sequence[int]) -> bool:
     peak, line = before.peak, cycle.first
     if line.epoch != peak.epoch:
         return line.epoch < peak.epoch

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xlalens.model.arrays import Ints
+from xlalens.model.arrays import Ints, rises
 from xlalens.model.common import natural
 from xlalens.model.marks import Mark
 from xlalens.model.metrics import CACHE_HITS, COMPILE, EXECUTE
@@ -156,7 +156,7 @@ def _syncs_that_ran(segments: tuple[Segment, ...], syncs: Ints, executions: Ints
         # The reports are cut, or from before the first graph ended.
         return syncs
     started = np.maximum(asked, executions)
-    ran = np.minimum(np.diff(syncs, prepend=0), np.diff(started, prepend=0)).cumsum()
+    ran: Ints = np.minimum(rises(syncs), rises(started)).cumsum()
     if asked[-1] < executions[-1] - 1:
         # `torch.compile` runs its graphs without asking, so a report may show none and the next two.
         in_all = np.minimum(syncs, started)

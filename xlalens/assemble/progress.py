@@ -1,5 +1,6 @@
 """Counts and times the steps of one series in one attempt."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -10,7 +11,7 @@ import numpy as np
 from xlalens.assemble.cycles import WHOLE, Cycle
 from xlalens.assemble.draft import Draft
 from xlalens.assemble.step_choice import StepSeries
-from xlalens.model.arrays import Bools, Floats, Ints, Rows
+from xlalens.model.arrays import Bools, Floats, Ints, Rows, rises
 from xlalens.model.spool import SpooledRows
 from xlalens.model.steps import STEP, Progress, TimerMeaning
 from xlalens.model.time import has_own_time
@@ -37,7 +38,7 @@ class _Counter:
 
     def __call__(self) -> Rows:
         written = self.series.rows(self.orders)
-        rows = self.rows(self.series.outline if written is None else written)
+        rows = self.rows(self.new_steps(self.series.outline if written is None else written))
         parts = [part["order"] for each in self.evaluations for part in each.read(self.orders)]
         pauses = np.sort(np.concatenate([self.evaluation_marks, *parts]))
         if len(pauses):
@@ -48,10 +49,13 @@ class _Counter:
         """The first line of each step. What it lacks, it takes from the next if that repeats it."""
         first, stop = written["order"].searchsorted([self.orders.start, self.orders.stop])
         written = written[first + int((written["step"][first:stop] >= self.first_step).argmax()) : stop]
+        steps, epochs = written["step"], written["epoch"]
+        if not ((steps[1:] <= steps[:-1]) | (epochs[1:] < epochs[:-1])).any():
+            return written
         cycle = self.starts.searchsorted(written["order"], "right")
         # A late line of the epoch before must not hide the steps of this one.
-        epochs = cycle * (int(written["epoch"].max()) + 2) + written["epoch"]
-        places = cycle * (int(written["step"].max()) + 1) + written["step"]
+        epochs = cycle * (int(epochs.max()) + 2) + epochs
+        places = cycle * (int(steps.max()) + 1) + steps
         places[epochs < np.maximum.accumulate(epochs)] = -1
         is_new = np.append(True, places[1:] > np.maximum.accumulate(places)[:-1])
         if is_new.all():
@@ -63,10 +67,10 @@ class _Counter:
         return kept
 
     def rows(self, written: Rows) -> Rows:
-        written = self.new_steps(written)
+        """Of the lines that `new_steps` gives."""
         cycle = self.starts.searchsorted(written["order"], "right") - 1
-        opens: Bools = np.diff(cycle, prepend=-1) > 0
-        strides = np.diff(written["step"], prepend=0)
+        opens: Bools = rises(cycle, -1) > 0
+        strides = rises(written["step"])
         strides[opens] = self.leads[cycle[opens]]
         rows = np.zeros(len(written), STEP)
         for name in ("order", "step", "epoch", "seconds", "loss", "rate"):
@@ -83,7 +87,7 @@ class _Counter:
         if self.timer == "interval":
             return timer
         if self.timer == "elapsed":
-            intervals = np.diff(timer, prepend=np.nan)
+            intervals = rises(timer, np.nan)
             # A bar's timer starts with each bar. Any other may run on through an evaluation.
             intervals[opens] = np.where((strides == written["step"]) & self.series.kind.smoothed, timer, np.nan)[opens]
             return np.where(intervals >= 0, intervals, np.nan)
@@ -96,24 +100,26 @@ def progress_of(draft: Draft, series: StepSeries, cycles: list[Cycle], attempt: 
     if first == stop:
         return None
     opening = int(outline["order"][first])
-    turns = [(before, cycle) for before, cycle in pairwise(cycles) if opening < cycle.first.order < orders.stop]
+    second, last = (
+        bisect_right(cycles, end, key=lambda cycle: cycle.first.order) for end in (opening, orders.stop - 1)
+    )
+    turns = list(pairwise(cycles[second - 1 : last]))
     later = [cycle for _, cycle in turns]
     starts = np.array([opening, *(cycle.first.order for cycle in later)])
     evaluations = [each.written.rows for each in draft.steps if each.phase == "evaluation" and each is not series]
     marks = np.array([mark.order for mark in draft.marks if mark.kind == "evaluation"], np.int64)
-    counter = _Counter(series, orders, starts, np.ones_like(starts), None, evaluations, marks)
+    counter = _Counter(series, orders, starts, np.ones(len(starts), np.int64), None, evaluations, marks)
     lines = counter.new_steps(outline)
     if _jumps_to_checkpoint(series, lines):
-        lines = lines[1:]
-        counter = replace(counter, first_step=int(lines["step"][0]))
-    first_epoch = lines[lines["order"] < (later[0].first.order if later else orders.stop)]
+        counter = replace(counter, first_step=int(lines["step"][1]))
+        lines = counter.new_steps(outline)
+    first_epoch = lines[: lines["order"].searchsorted(later[0].first.order)] if later else lines
     lead = _first_lead(series, first_epoch, later) if counter.first_step == 0 else 1
     if lead == 1 and _others_count_up_to(draft, lines[0], orders):
         lead = max(int(lines["step"][0]), 1)
     timer = _timer_meaning(_ends(first_epoch)) if kind.timer == "unknown" else kind.timer
     leads = [lead, *(_lead(series, before, cycle) for before, cycle in turns)]
     counter = replace(counter, leads=np.array(leads), timer=timer)
-    sample = _ends(lines)
     return Progress(
         log=draft.log,
         worker=draft.worker,
@@ -122,13 +128,13 @@ def progress_of(draft: Draft, series: StepSeries, cycles: list[Cycle], attempt: 
         kind=kind,
         phase=series.phase,
         example=draft.log.evidence(series.written.order, series.written.example),
-        outline=counter.rows(outline),
+        outline=counter.rows(lines),
         last_order=int(outline["order"][stop - 1]),
         before=_steps_before(series, lines[0], lead),
         assumed_epochs=0 if kind.sums_up_epoch else sum(cycle.first.epoch < 0 for cycle in later),
         tick=kind.tick,
-        unclear_timer=_median(sample["timer"]) if timer == "unknown" else None,
-        smoothed_seconds=_median(sample["mean"][-_ENDS:]) if kind.smoothed else None,
+        unclear_timer=_median(_ends(lines)["timer"]) if timer == "unknown" else None,
+        smoothed_seconds=_median(lines["mean"][-_ENDS:]) if kind.smoothed else None,
         rows=counter,
     )
 

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
 from xlalens.assemble.cycles import Cycle, cycles_of
 from xlalens.assemble.draft import Draft
 from xlalens.assemble.step_choice import StepSeries
 from xlalens.collect.series import Series
+from xlalens.model.arrays import rises
 from xlalens.model.common import Evidence
 from xlalens.model.events import TROUBLE, Event
 from xlalens.model.run import Reason
@@ -61,7 +60,7 @@ class Restarts:
         """Adds the restarts that no launcher announced."""
         closers = sorted(order for launcher in self._launchers[draft] for order in self._closers[launcher])
         openers = [mark.order for mark in draft.marks if mark.kind == "restore" and not mark.planned]
-        stops = np.array(sorted([*closers, *openers, *draft.log.cells, *(cut.order for cut in cuts)]), np.int64)
+        stops = sorted([*closers, *openers, *draft.log.cells, *(cut.order for cut in cuts)])
         for series in draft.steps:
             self.cycles[series] = cycles_of(series, stops)
         signs = [*_step_signs(draft, self.cycles), *_mark_signs(draft), *_report_signs(draft)]
@@ -215,10 +214,10 @@ def _mark_signs(draft: Draft) -> Iterator[_Sign]:
     for before, summary in pairwise(summaries):
         if before.duration != summary.duration:
             yield _Sign(before.order, summary.order, "exit", draft.log.evidence(before.order, before.text))
-    if not draft.training:
+    if not draft.training or not (draft.marks or draft.events):
         return
     rows = max((series.outline for series in draft.training), key=len)
-    orders = rows["order"][np.append(True, np.diff(rows["step"]) != 0)].tolist()
+    orders = rows["order"][rises(rows["step"], rows["step"][0] - 1) != 0].tolist()
     for mark in draft.marks:
         if mark.kind == "restore" and not mark.planned and orders[0] < mark.order < orders[-1]:
             after = int(rows["order"][rows["order"].searchsorted(mark.order) - 1])

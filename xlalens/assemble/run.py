@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -31,6 +30,7 @@ from xlalens.model.run import Output, Run, Worker
 from xlalens.model.secrets import Continuations
 from xlalens.model.segments import Segment
 from xlalens.model.steps import Progress
+from xlalens.model.time import Time
 from xlalens.parsing.graph_dump import parse_ir
 from xlalens.parsing.hlo import parse_module
 
@@ -94,18 +94,22 @@ def _output(draft: Draft, attempt_starts: tuple[int, ...], restarts: Restarts) -
         jax=tuple(messages_once(draft.facts.of(JAX).records)),
         memory=memory_of(draft.facts.of(MEMORY).records, draft.facts.of(DEBUG).compiles),
         ending=draft.ending,
-        excerpt=Excerpt(partial(_kept_lines, events, draft.clock), events.whole_from),
+        excerpt=Excerpt(partial(_kept_lines, events), partial(_kept_times, events, draft.clock), events.whole_from),
         has_reports=bool(draft.series),
     )
 
 
-def _kept_lines(store: EventStore, clock: StreamClock) -> list[Said]:
-    lines = store.lines()
-    times = clock.times([(line.order, line.time) for line in lines])
-    continuations = Continuations()
-    return [
-        line._replace(time=time, text=continuations.masked(line.text)) for line, time in zip(lines, times, strict=True)
-    ]
+def _kept_lines(store: EventStore) -> list[Said]:
+    lines, continuations = store.lines(), Continuations()
+    for at, line in enumerate(lines):
+        if (text := continuations.masked(line.text)) != line.text:
+            lines[at] = line._replace(text=text)
+    return lines
+
+
+def _kept_times(store: EventStore, clock: StreamClock) -> dict[int, Time | None]:
+    written = store.times()
+    return dict(zip((order for order, _ in written), clock.times(written), strict=True))
 
 
 def _progress(draft: Draft, attempt_starts: tuple[int, ...], restarts: Restarts) -> Iterator[Progress]:
@@ -122,9 +126,9 @@ def _segments(reports: list[SameReports], outputs: dict[Draft, Output], problems
         draft, series = same.members[0]
         worker = draft.worker or ""
         numbers[worker] += 1
-        segment = build_segment([(member.log, own) for member, own in same.members], problems)
+        members = [(member.log, own) for member, own in same.members]
         attempt = outputs[draft].attempt_at(series.last.order)
-        segments.append(replace(segment, worker=worker, attempt=attempt, number=numbers[worker]))
+        segments.append(build_segment(members, worker, attempt, numbers[worker], problems))
         # The segment holds the same rows by column, so keeping both would double the memory.
         for _, own in same.members:
             own.parts.clear()

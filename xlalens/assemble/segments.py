@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xlalens.collect.series import Fit, Reading, Series, fit, percentiles_fit
 from xlalens.model.arrays import Ints
@@ -13,7 +15,7 @@ from xlalens.model.metrics import HEADLINE, SYNCS, Counter, Metric
 from xlalens.model.places import Log
 from xlalens.model.segments import Segment, Track
 from xlalens.parsing.metrics import parse_report
-from xlalens.parsing.stretches import NO_STEP, ORDER, STEP, Stretch
+from xlalens.parsing.stretches import NO_STEP, ORDER, STEP, Layout, Stretch
 
 
 def same_process(one: Series, other: Series) -> Fit:
@@ -45,9 +47,61 @@ def _around(series: Series, samples: int) -> tuple[Reading | None, Reading]:
     return None, series.last
 
 
-def build_segment(members: list[tuple[Log, Series]], problems: list[Problem]) -> Segment:
+class _Columns(NamedTuple):
+    """The followed fields of each report. `Segment` describes them, and `headers` are the numbers of step lines."""
+
+    sources: NDArray[np.int32]
+    orders: Ints
+    headers: Ints
+    tracks: dict[str, Track]
+    counts: dict[str, Ints]
+
+
+def build_segment(
+    members: list[tuple[Log, Series]], worker: str, attempt: int, number: int, problems: list[Problem]
+) -> Segment:
     """One segment from the series that a process left in one or more files."""
-    members = sorted(members, key=lambda member: _samples_in(member[1].last))
+    if len(members) > 1:
+        members = sorted(members, key=lambda member: _samples_in(member[1].last))
+    first = members[0][1]
+    is_steady = len(members) == len(first.parts) == 1
+    sources, orders, headers, tracks, counts = _of_stretch(*first.parts[0]) if is_steady else _of_many(members)
+    metrics, counters, files = _latest(members, problems)
+    for name, track in tracks.items():
+        if name not in metrics or metrics[name].count < track.counts[-1]:
+            files[name], line = members[sources[-1]][0].place(int(orders[-1]))
+            metrics[name] = Metric(name, line, track.unit, int(track.counts[-1]), int(track.totals[-1]), {})
+    return Segment(
+        logs=tuple(log for log, _ in members),
+        sources=sources,
+        orders=orders,
+        syncs=_syncs(headers, counts.get(SYNCS), first.cleared),
+        tracks=tracks,
+        counts=counts,
+        metrics=metrics,
+        counters=counters,
+        files=files,
+        cleared=any(series.cleared for _, series in members),
+        sharers=max(series.sharers for _, series in members),
+        worker=worker,
+        attempt=attempt,
+        number=number,
+    )
+
+
+def _of_stretch(layout: Layout, rows: Ints) -> _Columns:
+    """Within one stretch nothing falls or is missing."""
+    tracks = map(Track, layout.units, layout.counts(rows).T, layout.totals(rows).T)
+    return _Columns(
+        np.zeros(len(rows), np.int32),
+        rows[:, ORDER],
+        rows[:, STEP],
+        dict(zip(layout.metrics, tracks, strict=True)),
+        dict(zip(layout.counters, layout.values(rows).T, strict=True)),
+    )
+
+
+def _of_many(members: list[tuple[Log, Series]]) -> _Columns:
     parts = [(source, *part) for source, (_, series) in enumerate(members) for part in series.parts]
     sources = np.concatenate([np.full(len(rows), source, np.int32) for source, _, rows in parts])
     orders, headers = (np.concatenate([rows[:, column] for _, _, rows in parts]) for column in (ORDER, STEP))
@@ -75,24 +129,7 @@ def build_segment(members: list[tuple[Log, Series]], problems: list[Problem]) ->
         )
     tracks = {name: _filled(track, sequence) for name, track in tracks.items()}
     counts = {name: np.maximum.accumulate(values[sequence]) for name, values in counts.items()}
-    metrics, counters, files = _latest(members, problems)
-    for name, track in tracks.items():
-        if name not in metrics or metrics[name].count < track.counts[-1]:
-            files[name], line = members[sources[sequence[-1]]][0].place(int(orders[sequence[-1]]))
-            metrics[name] = Metric(name, line, track.unit, int(track.counts[-1]), int(track.totals[-1]), {})
-    return Segment(
-        logs=tuple(log for log, _ in members),
-        sources=sources[sequence],
-        orders=orders[sequence],
-        syncs=_syncs(headers[sequence], counts.get(SYNCS), members[0][1].cleared),
-        tracks=tracks,
-        counts=counts,
-        metrics=metrics,
-        counters=counters,
-        files=files,
-        cleared=any(series.cleared for _, series in members),
-        sharers=max(series.sharers for _, series in members),
-    )
+    return _Columns(sources[sequence], orders[sequence], headers[sequence], tracks, counts)
 
 
 def _across_clears(values: Ints) -> Ints:
@@ -110,7 +147,7 @@ def _filled(track: Track, sequence: Ints) -> Track:
 
 def _syncs(headers: Ints, marks: Ints | None, cleared: bool) -> Ints | None:
     # The step line goes on counting when `torch.compile` clears MarkStep, but also after `clear_all()`.
-    if (headers == NO_STEP).all():
+    if headers[-1] == NO_STEP and (len(headers) == 1 or headers.max() == NO_STEP):
         return marks
     numbered: Ints = np.maximum.accumulate(headers + 1)
     if cleared:
@@ -133,15 +170,15 @@ def _latest(
             for name, metric in report.metrics.items():
                 if name not in metrics or _weight(metric) >= _weight(metrics[name]):
                     files[name], line = log.place(metric.line)
-                    metrics[name] = replace(metric, line=line)
+                    metrics[name] = metric if line == metric.line else replace(metric, line=line)
             for name, counter in report.counters.items():
-                value = counter.value + series.banked[name]
+                value = counter.value + series.banked.get(name, 0)
                 if counter.line >= series.counted_from and (name not in own or value >= own[name].value):
-                    own[name] = replace(counter, value=value)
+                    own[name] = counter if value == counter.value else Counter(name, counter.line, value)
         for name, counter in own.items():
             if name not in counters or counter.value > counters[name].value:
                 files[name], line = log.place(counter.line)
-                counters[name] = replace(counter, line=line)
+                counters[name] = counter if line == counter.line else Counter(name, line, counter.value)
     return metrics, counters, files
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -66,9 +67,11 @@ def step_series(written: Sequence[WrittenSteps], clock: StreamClock) -> list[Ste
     found = [each for each in found if _numbers_steps(each)]
     if epochs:
         found = _without_bars_outside_epochs(found, epochs)
-    losses = [rows["order"] for each in written if each.kind.counts == "loss" for rows in each.outline]
     # Every device prints the same kinds, so the first stands for all.
     by_kind = {each.kind: each for each in reversed(found) if each.phase == "training"}
+    if len(by_kind) < 2:
+        return found
+    losses = [rows["order"] for each in written if each.kind.counts == "loss" for rows in each.outline]
     chosen = _chosen(list(reversed(by_kind.values())), np.concatenate([np.empty(0, np.int64), *losses]))
     return [replace(each, phase="other") if each.kind in by_kind.keys() - chosen else each for each in found]
 
@@ -93,16 +96,25 @@ def _epochs(written: Sequence[WrittenSteps]) -> Epochs | None:
     return Epochs(orders, numbers.astype(np.int64))
 
 
-def _completed(parts: Sequence[Rows], written: WrittenSteps, clock: StreamClock, epochs: Epochs | None) -> Rows:
-    """The parts as one array that has every column."""
+@cache
+def _blank_row() -> Rows:
+    """As plain bytes, which are copied many times as fast."""
     blank = np.zeros(1, _WRITTEN)
     for name in COLUMNS.keys() - {"order", "time"}:
         blank[name] = -1 if _WRITTEN[name].kind == "i" else np.nan
-    rows = blank.repeat(sum(map(len, parts)))
+    return blank.view(f"V{_WRITTEN.itemsize}")
+
+
+def _completed(parts: Sequence[Rows], written: WrittenSteps, clock: StreamClock, epochs: Epochs | None) -> Rows:
+    """The parts as one array that has every column."""
+    rows = _blank_row().repeat(sum(map(len, parts))).view(_WRITTEN)
     done = 0
     for part in parts:
         for name in part.dtype.names or ():
-            rows[name][done : done + len(part)] = part[name]
+            if name == "time":
+                rows[name].view("V16")[done : done + len(part)] = part[name].view("V16")
+            else:
+                rows[name][done : done + len(part)] = part[name]
         done += len(part)
     rows["time"].view("V16")[:] = clock.settle(rows["order"], rows["time"]).view("V16")
     if epochs and not written.kind.global_steps and not written.has_epochs:
@@ -116,7 +128,10 @@ def _completed(parts: Sequence[Rows], written: WrittenSteps, clock: StreamClock,
 
 def _numbers_steps(series: StepSeries) -> bool:
     """A setting, or an id that happens to be called a batch, doesn't keep rising."""
-    kind, changes = series.kind, np.diff(series.outline["step"])
+    kind = series.kind
+    if kind.name and kind.certain:
+        return True
+    changes = np.diff(series.outline["step"])
     if kind.is_bar and not kind.certain and not changes.any():
         # One drawing of a bar says too little, unless it is the last, which is all that a notebook keeps.
         return bool(series.outline["step"][0] == series.outline["total"][0])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Event, Said
+from xlalens.model.time import Time
 from xlalens.parsing.passages import Passage
 from xlalens.parsing.repeats import KEPT, MOST_KINDS, ErrorKind, kind_of
 
@@ -81,13 +82,23 @@ class EventStore:
         """In order, once all are added."""
         return [event for event, _ in self._kept]
 
+    @cached_property
+    def _tail(self) -> list[Passage]:
+        return self._before(_NO_END, TAIL_LINES)
+
     @property
     def whole_from(self) -> int:
         """The order from which on every line is kept."""
-        tail = self._before(_NO_END, TAIL_LINES)
-        return tail[0].order if sum(len(each.lines) for each in tail) == TAIL_LINES else 0
+        return self._tail[0].order if sum(len(each.lines) for each in self._tail) == TAIL_LINES else 0
+
+    def _passages(self) -> list[Passage]:
+        before_events = (each for _, before in self._kept for each in before)
+        return [*(each for each in before_events if each.order < self._tail[0].order), *self._tail]
 
     def lines(self) -> list[Said]:
-        passages = [*(each for _, before in self._kept for each in before), *self._before(_NO_END, TAIL_LINES)]
-        by_order = {line.order: line for passage in passages for line in passage.said()}
+        by_order = {line.order: line for passage in self._passages() for line in passage.said()}
         return [by_order[order] for order in sorted(by_order)]
+
+    def times(self) -> list[tuple[int, Time | None]]:
+        """Of those lines, as they are written."""
+        return sorted({order: time for each in self._passages() for order, time in each.times().items()}.items())

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import pairwise, product
 
@@ -12,7 +11,7 @@ import numpy as np
 from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.metrics import CACHE_HITS, COMPILE, DEFAULT_WINDOW, EXECUTE, SYNCS, Metric, printed_rank
-from xlalens.model.printing import margins
+from xlalens.model.printing import margin, margins
 from xlalens.parsing.metrics import parse_report
 from xlalens.parsing.stretches import NO_STEP, ORDER, STEP, Layout, Stretch
 
@@ -26,7 +25,7 @@ class Fit(IntEnum):
     SURE = 2
 
 
-@dataclass
+@dataclass(slots=True)
 class Reading:
     """The followed fields of one report, or the latest of each in a series."""
 
@@ -34,19 +33,18 @@ class Reading:
     step: int
     metrics: dict[str, tuple[int, int]]
     counters: dict[str, int]
-    timers: set[str]
+    timers: frozenset[str]
 
     @classmethod
     def of(cls, stretch: Stretch, index: int) -> Reading:
-        layout, row = stretch.layout, stretch.rows[index]
-        pairs = zip(layout.counts(row).tolist(), layout.totals(row).tolist(), strict=True)
-        return cls(
-            int(row[ORDER]),
-            int(row[STEP]),
+        layout, row = stretch.layout, stretch.rows[index].tolist()
+        values = row[layout.first_value :]
+        pairs = zip(row[2 : layout.first_value : 2], row[3 : layout.first_value : 2], strict=True)
+        metrics, counters = (
             dict(zip(layout.metrics, pairs, strict=True)),
-            dict(zip(layout.counters, layout.values(row).tolist(), strict=True)),
-            {name for name, unit in zip(layout.metrics, layout.units, strict=True) if unit == "ns"},
+            dict(zip(layout.counters, values, strict=True)),
         )
+        return cls(row[ORDER], row[STEP], metrics, counters, layout.timers)
 
     def then(self, later: Reading) -> Reading:
         step = self.step if later.step == NO_STEP else later.step
@@ -54,7 +52,12 @@ class Reading:
         return Reading(later.order, step, metrics, counters, self.timers | later.timers)
 
     def count(self, family: tuple[str, ...]) -> int:
-        return sum(self.metrics[name][0] for name in family if name in self.metrics)
+        return sum([count for name, (count, _) in self.metrics.items() if name in family])
+
+    @property
+    def timings(self) -> list[tuple[str, int]]:
+        """Each timer's total. Only a report that has one of these too can be sure to be the same process's."""
+        return [(name, total) for name, (_, total) in self.metrics.items() if name in self.timers]
 
     @property
     def progress(self) -> int:
@@ -67,7 +70,7 @@ def fit(before: Reading, after: Reading) -> Fit:
         (count, total), (new_count, new_total) = before.metrics[name], after.metrics[name]
         if new_count < count or (new_count == count and new_total != total):
             return Fit.NO
-        if new_total < total and new_total < margins([total], "ns" if name in after.timers else "count")[0][0]:
+        if new_total < total and new_total < margin(total, "ns" if name in after.timers else "count")[0]:
             return Fit.NO
         sure |= new_total == total > 0 and name in after.timers
     if sure:
@@ -143,7 +146,7 @@ class Series:
     #: The latest text of each layout, oldest first. A short report doesn't outdate what only a full one holds.
     texts: dict[Layout, tuple[Stream, ...]] = field(default_factory=dict)
     #: What the counters had reached each time they were cleared on their own.
-    banked: Counter[str] = field(default_factory=Counter)
+    banked: dict[str, int] = field(default_factory=dict)
     #: Counters from before this order are in `banked`.
     counted_from: int = 0
     #: Whether the series is known to go on from one that ended with `clear_all()`.
@@ -152,18 +155,15 @@ class Series:
     sharers: int = 1
 
     @classmethod
-    def of(cls, stretch: Stretch) -> Series:
-        first = Reading.of(stretch, 0)
-        series = cls(first, first)
-        series.extend(stretch)
-        return series
+    def of(cls, stretch: Stretch, first: Reading) -> Series:
+        last = Reading.of(stretch, -1) if len(stretch.rows) > 1 else first
+        return cls(first, last, [(stretch.layout, stretch.rows)], {stretch.layout: stretch.texts})
 
     @property
     def last_text(self) -> Stream:
         return next(reversed(self.texts.values()))[-1]
 
-    def extend(self, stretch: Stretch) -> None:
-        first = Reading.of(stretch, 0)
+    def extend(self, stretch: Stretch, first: Reading) -> None:
         if any(value < self.last.counters.get(name, 0) for name, value in first.counters.items()):
             self._bank_counters(first.order)
         self.parts.append((stretch.layout, stretch.rows))
@@ -189,6 +189,6 @@ class Series:
         for text in reversed(self.newest_first()):
             counters = parse_report(text)[0].counters.values()
             values |= {counter.name: counter.value for counter in counters if counter.line >= self.counted_from}
-        self.banked.update(values)
+        self.banked |= {name: self.banked.get(name, 0) + value for name, value in values.items()}
         self.counted_from = order
-        self.last.counters = {}
+        self.last = replace(self.last, counters={})

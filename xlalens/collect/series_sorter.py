@@ -24,13 +24,14 @@ class SeriesSorter:
         #: Steps at which two reports in a row differed, and whether a process came back after another's report.
         self._twins: set[int] = set()
         self._returned = False
+        #: Those with which any stretch has ended.
+        self._timings: set[tuple[str, int]] = set()
 
     def add(self, stretch: Stretch) -> None:
         """Stretches that only a chunk's edge divides are joined first, so that the cuts decide nothing."""
         if self._open:
             last = self._open[-1]
-            seam = last.layout == stretch.layout and last.layout.steady(np.stack([last.rows[-1], stretch.rows[0]]))[0]
-            if not seam:
+            if not _plainly_follows(last, stretch):
                 self._place()
             elif len(self._open) > 1:
                 self._open[-2] = Stretch(last.layout, self._open[-2].rows, ())
@@ -45,25 +46,28 @@ class SeriesSorter:
 
     def _place(self) -> None:
         parts, self._open = self._open, []
-        texts = tuple(text for part in parts[-2:] for text in part.texts)[-2:]
-        stretch = Stretch(parts[0].layout, np.concatenate([part.rows for part in parts]), texts)
+        stretch = parts[0]
+        if len(parts) > 1:
+            texts = (*parts[-2].texts, *parts[-1].texts)[-2:]
+            stretch = Stretch(stretch.layout, np.concatenate([part.rows for part in parts]), texts)
         if not _ends_with_reset(stretch):
             self._give(stretch)
             return
-        self._give(Stretch(stretch.layout, stretch.rows[:1], texts[:1]))
-        self._give(Stretch(stretch.layout, stretch.rows[1:], texts[1:]))
+        self._give(Stretch(stretch.layout, stretch.rows[:1], stretch.texts[:1]))
+        self._give(Stretch(stretch.layout, stretch.rows[1:], stretch.texts[1:]))
 
     def _give(self, stretch: Stretch) -> None:
         first = Reading.of(stretch, 0)
         owner = self._owner(stretch, first)
         if owner is None:
             self._start(stretch, first)
-            return
-        if owner is not self._series[-1]:
-            self._returned = True
-            self._series.remove(owner)
-            self._series.append(owner)
-        owner.extend(stretch)
+        else:
+            if owner is not self._series[-1]:
+                self._returned = True
+                self._series.remove(owner)
+                self._series.append(owner)
+            owner.extend(stretch, first)
+        self._timings.update(self._series[-1].last.timings)
 
     def _owner(self, stretch: Stretch, first: Reading) -> Series | None:
         if not self._series:
@@ -72,7 +76,7 @@ class SeriesSorter:
         fits = fit(latest.last, first)
         if fits == Fit.SURE:
             return latest
-        if first.count(COMPILE) or self._returned:
+        if (first.count(COMPILE) or self._returned) and not self._timings.isdisjoint(first.timings):
             for series in reversed(self._series[-MOST_SHARERS:-1]):
                 if fit(series.last, first) == Fit.SURE and series.last.metrics != first.metrics:
                     return series
@@ -82,7 +86,7 @@ class SeriesSorter:
         return None if doubtful and not percentiles_fit(latest.last_text, stretch.texts[0]) else latest
 
     def _start(self, stretch: Stretch, first: Reading) -> None:
-        series = Series.of(stretch)
+        series = Series.of(stretch, first)
         if self._series:
             last = self._series[-1].last
             # A new process must compile before it executes, and numbers its steps from 0.
@@ -90,6 +94,12 @@ class SeriesSorter:
             if first.progress == last.progress and not series.cleared and first.progress > max(self._twins, default=0):
                 self._twins.add(first.progress)
         self._series.append(series)
+
+
+def _plainly_follows(before: Stretch, stretch: Stretch) -> bool:
+    if not stretch.may_go_on or before.layout != stretch.layout:
+        return False
+    return bool(stretch.layout.steady(np.stack([before.rows[-1], stretch.rows[0]]))[0])
 
 
 def _ends_with_reset(stretch: Stretch) -> bool:

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from xlalens.framing.stream import ZEROED, Stream
+from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Bytes, Ints
+from xlalens.model.forms import ZEROED
 
 #: Gives the number at a span of a form: one for a single text, or an array for many.
 Digits = Callable[[int, int], Ints]

@@ -7,8 +7,9 @@ import numpy as np
 
 from xlalens.framing.cells import Digits, alike, cells, shifted, table_of
 from xlalens.framing.loggers import MONTHS, split_prefix
-from xlalens.framing.stream import ZEROED, Stream
+from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Bools, Bytes, Ints, Rows
+from xlalens.model.forms import ZEROED
 from xlalens.model.time import (
     DATE,
     DAY,

@@ -11,8 +11,9 @@ import numpy as np
 from xlalens.framing.cells import cells, distinct, table_of
 from xlalens.framing.clock import field_times, leading_times
 from xlalens.framing.launchers import CONTAINER_STAMP, CUSTOM, STAMP, Launcher, read_label
-from xlalens.framing.stream import ZEROED, Stream, offsets_of_byte
+from xlalens.framing.stream import Stream, offsets_of_byte
 from xlalens.model.arrays import Bools, Ints, Rows, joined_rows
+from xlalens.model.forms import ZEROED
 from xlalens.model.places import UNLABELLED, Label
 from xlalens.model.time import TIME
 from xlalens.sources.entries import Wrapping

@@ -14,8 +14,6 @@ from xlalens.model.arrays import Ints, Rows, joined_rows
 from xlalens.model.time import INHERITED, TIME, Time, time_at
 
 _PIECE = 1 << 18
-#: Translates each digit to 0.
-ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def line_starts(text: bytes) -> Ints:
@@ -106,7 +104,7 @@ class Stream:
         return Stream(self.text, self.orders, times).knowing(self.starts)
 
     def line(self, index: int, most: int = 1 << 62) -> bytes:
-        start, stop = self.starts[index : index + 2].tolist()
+        start, stop = self.starts.item(index), self.starts.item(index + 1)
         return self.text[start : min(stop, start + most)].rstrip(b"\n")
 
     def lines(self, first: int = 0, stop: int | None = None) -> Stream:
@@ -117,7 +115,8 @@ class Stream:
         if first == 0 and stop == len(self) and self.orders.base is None:
             return self
         times = None if self.times is None else self.times[first:stop].copy()
-        return Stream(self.text[self.starts[first] : self.starts[stop]], self.orders[first:stop].copy(), times)
+        text = self.text[self.starts.item(first) : self.starts.item(stop)]
+        return Stream(text, self.orders[first:stop].copy(), times)
 
     def view(self, first: int, stop: int) -> Stream:
         """A run of lines that is quicker to take and to search than `lines`, but keeps these alive."""

@@ -1,6 +1,7 @@
 """Names for numpy's array types."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,18 @@ Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 #: An array of a structured dtype.
 Rows = NDArray[np.void]
+Number = TypeVar("Number", np.int64, np.float64)
 
 
 def joined_rows(parts: Sequence[Rows]) -> Rows:
     """`np.concatenate`, which is many times slower on structured arrays as it copies field by field."""
     whole_row = f"V{parts[0].dtype.itemsize}"
     return np.concatenate([part.view(whole_row) for part in parts]).view(parts[0].dtype)
+
+
+def rises(values: NDArray[Number], before: float = 0) -> NDArray[Number]:
+    """`np.diff` with a value to go before the first, which there takes many times as long for a short array."""
+    found = np.empty(len(values), values.dtype)
+    found[:1] = values[:1] - before
+    np.subtract(values[1:], values[:-1], out=found[1:])
+    return found

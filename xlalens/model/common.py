@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -60,9 +61,10 @@ class Launch:
     hosts: tuple[Host, ...] = ()
 
 
-def natural(name: str) -> list[tuple[int, str]]:
+@lru_cache(1 << 15)
+def natural(name: str) -> tuple[tuple[int, str], ...]:
     """A sort key that puts worker 2 before worker 10."""
-    return [(len(part), part) if part.isdigit() else (1 << 30, part) for part in re.findall(r"\d+|\D+", name)]
+    return tuple((len(part), part) if part.isdigit() else (1 << 30, part) for part in re.findall(r"\d+|\D+", name))
 
 
 def worker_ids(workers: Iterable[str | None]) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from xlalens.model.forms import by_form
 from xlalens.model.memory import Shortage
 from xlalens.model.time import Time
 
@@ -38,12 +39,17 @@ TAIL_LINES, LINES_BEFORE = 64, 8
 #: How many of a stream's last lines count as its end.
 LAST_LINES = 5
 
-_VARYING = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\d+")
+_VARYING = re.compile(r"\dx[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\d+")
 
 
 def gist(text: str) -> str:
     """Text without the numbers and addresses that differ from worker to worker."""
-    return _VARYING.sub("#", text[:300])
+    return _gist(text[:300])
+
+
+@by_form
+def _gist(text: str) -> str:
+    return _VARYING.sub("#", text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +165,6 @@ class Said(NamedTuple):
     """A line without its prefixes."""
 
     order: int
-    time: Time | None
     level: Level | None
     text: str
 
@@ -173,9 +178,15 @@ class Excerpt:
 
     #: Few questions need them, so they are decoded when they are first asked for.
     decode: Callable[[], list[Said]]
+    read_times: Callable[[], dict[int, Time | None]]
     #: From this order on, the stream has no other lines. It is 0 if it never has.
     whole_from: int
 
     @cached_property
     def lines(self) -> list[Said]:
         return self.decode()
+
+    @cached_property
+    def times(self) -> dict[int, Time | None]:
+        """By the order of each of those lines."""
+        return self.read_times()

@@ -47,7 +47,9 @@ class Log:
         return self.files[-1].name
 
     def place(self, order: int) -> Place:
-        file = self.files[max(bisect_left(self.files, order, key=lambda file: file.before) - 1, 0)]
+        file = self.files[0]
+        if len(self.files) > 1:
+            file = self.files[max(bisect_left(self.files, order, key=lambda file: file.before) - 1, 0)]
         line = int(order) - file.before
         if file.lines is None or not len(file.lines):
             return Place(file.name, line)

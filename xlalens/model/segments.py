@@ -63,8 +63,13 @@ class Segment:
 
 def running_totals(segments: Sequence[Segment], columns: Callable[[Segment], list[Ints]]) -> Ints:
     """The sum of some columns at each report of successive segments, each of which goes on from the one before."""
-    parts, before = [], 0
+    parts: list[Ints] = []
+    befores, before = [], 0
     for segment in segments:
-        parts.append(sum(columns(segment), np.full(len(segment.orders), before, np.int64)))
-        before = int(parts[-1][-1])
-    return np.concatenate(parts)
+        own = columns(segment)
+        parts.append(sum(own[1:], own[0]) if own else np.zeros(len(segment.orders), np.int64))
+        befores.append(before)
+        before += parts[-1].item(-1)
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts) + np.repeat(befores, [len(part) for part in parts])

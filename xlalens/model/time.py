@@ -28,6 +28,8 @@ SOME_LEAP_YEAR = 1972
 #: A time of day that falls by more than this has passed midnight. Less is a change of clocks, or lines out of turn.
 MIDNIGHT_FALL = 2 * HOUR
 
+#: So few times are quicker looked at one by one.
+_FEW = 100
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -71,7 +73,7 @@ class Time(NamedTuple):
 
 
 def time_at(times: Rows, index: int) -> Time | None:
-    time = Time(*times[index].item())
+    time = Time._make(times.item(index))
     return time if time.known else None
 
 
@@ -115,7 +117,13 @@ class Clock:
     #: What is known of their dates.
     dated_known: int
 
+    def leaves_alone(self, known: int) -> bool:
+        """Whether a time of which this much is known is settled as it is written."""
+        return not known or (self.own_zone is None and known & (YEAR | ZONE) == YEAR)
+
     def settle(self, orders: Ints, written: Rows) -> Rows:
+        if len(written) < _FEW and all(map(self.leaves_alone, set(written["known"].tolist()))):
+            return written
         # As plain bytes, which is several times as fast as field by field.
         times: Rows = written.view("V16").copy().view(TIME)
         ns, known = times["ns"], times["known"]

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xlalens.framing.bundles import Bundle
-from xlalens.framing.stream import ZEROED, Stream
+from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.events import Event, Signature
+from xlalens.model.forms import ZEROED
 from xlalens.parsing.catalogue.loader import built_in
 from xlalens.parsing.catalogue.matching import Matcher
 from xlalens.parsing.events import CHAINED, CHAINED_WITHIN, LONGEST, QUIET, TRACEBACK, EventReader, Unfinished

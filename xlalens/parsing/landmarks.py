@@ -64,8 +64,8 @@ class Landmarks:
     units: NDArray[np.object_]
 
     def part(self, share: slice, first_line: int) -> Landmarks:
-        columns = (each[share] for each in (self.ids, self.counts, self.totals, self.units))
-        return Landmarks(self.kinds, self.lines[share] - first_line, *columns)
+        lines = self.lines[share] - first_line
+        return Landmarks(self.kinds, lines, self.ids[share], self.counts[share], self.totals[share], self.units[share])
 
     def where(self, test: Callable[[Kind], bool]) -> NDArray[np.bool_]:
         return np.array([test(kind) for kind in self.kinds], bool)[self.ids]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -20,6 +21,8 @@ from xlalens.parsing.stretches import NO_STEP, ORDER, STEP, Layout, Stretch
 
 #: A longer head or tail is worth reducing to its metric lines.
 _LONG = 32 << 10
+#: One object for all reports alike, which is then pickled once.
+_layout = lru_cache(256)(Layout)
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class MetricScanner:
             for first, stop in pairwise([0, *(np.flatnonzero(~layout.steady(rows)) + 1).tolist(), count]):
                 kept = range(done + max(first, stop - 2), done + stop)
                 texts = tuple(_reduced(stream.lines(edges[at], edges[at + 1])) for at in kept)
-                yield Stretch(layout, rows[first:stop], texts)
+                yield Stretch(layout, rows[first:stop], texts, may_go_on=first == 0)
             done += count
 
     def _rows(self, marks: Landmarks, reports: Ints) -> tuple[Layout, Ints]:
@@ -64,7 +67,7 @@ class MetricScanner:
         kinds = [marks.kinds[each] for each in marks.ids[reports[0]].tolist()]
         metrics = [at for at, kind in enumerate(kinds) if kind.is_metric and self.follows.metric(kind.name)]
         counters = [at for at, kind in enumerate(kinds) if kind.name and not kind.is_metric]
-        layout = Layout(
+        layout = _layout(
             metrics=tuple(kinds[at].name for at in metrics),
             units=tuple(marks.units[reports[0, metrics]]),
             counters=tuple(kinds[at].name for at in counters),

@@ -11,8 +11,10 @@ from xlalens.framing.cells import only_lines
 from xlalens.framing.clock import time_of
 from xlalens.framing.loggers import level_of, split_prefix
 from xlalens.framing.stream import Stream
-from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Said
+from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Level, Said
+from xlalens.model.forms import by_form
 from xlalens.model.secrets import clipped
+from xlalens.model.time import Time
 
 _WIDEST = 1000
 #: Bytes. A secret at the cut is only known by its end.
@@ -39,23 +41,36 @@ class Passage:
     def before(self, order: int, count: int) -> Passage:
         """The last so many of its lines before an order."""
         stop = int(self.lines.orders.searchsorted(order))
+        if stop == len(self.lines) <= count:
+            return self
         return Passage(self.lines.lines(max(stop - count, 0), stop), self.noise)
 
     def said(self) -> list[Said]:
         found = []
-        for index, order in enumerate(self.lines.orders.tolist()):
-            prefix, text = (part.decode(errors="replace") for part in split_prefix(self.lines.line(index, _KEPT)))
-            if text.strip() and order not in self.noise:
-                found.append(
-                    Said(order, time_of(self.lines, index), level_of(prefix, text), clipped(text.rstrip(), _WIDEST))
-                )
+        for order, line in zip(self.lines.orders.tolist(), self.lines.text.split(b"\n"), strict=False):
+            if (told := _told(line[:_KEPT])) and order not in self.noise:
+                start, level = told
+                text = line[start:_KEPT].decode(errors="replace").rstrip()
+                found.append(Said(order, level, clipped(text, _WIDEST)))
         return found
+
+    def times(self) -> dict[int, Time | None]:
+        lines = self.lines
+        return {order: time_of(lines, at) for at, order in enumerate(lines.orders.tolist()) if _told(lines.line(at))}
+
+
+@by_form
+def _told(line: bytes) -> tuple[int, Level | None] | None:
+    """Where a line's own text starts, and its level. None if it has no text."""
+    prefix, rest = split_prefix(line)
+    text = rest.decode(errors="replace")
+    return (len(prefix), level_of(prefix.decode(errors="replace"), text)) if text.strip() else None
 
 
 def passage_of(stream: Stream, settled: range, starts: Sequence[int], noise: Sequence[int]) -> Passage:
     """Of the settled lines, the last ones and those before each of these starts. All are indexes."""
     tail = max(settled.stop - TAIL_LINES, settled.start)
-    if starts and starts[0] - LINES_BEFORE < tail:
+    if starts and max(starts[0] - LINES_BEFORE, settled.start) < tail:
         before = (np.array(starts)[:, None] - np.arange(1, LINES_BEFORE + 1)).ravel()
         lines = only_lines(stream, np.union1d(before[before >= settled.start], np.arange(tail, settled.stop)))
     else:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlalens.model.events import Event, gist
+from xlalens.model.forms import form_of
 
 #: Of each kind of error, the first and the last so many are kept.
 KEPT = 16
 #: Beyond this many kinds, the one that was last seen longest ago is dropped.
 MOST_KINDS = 1024
-
-_ZEROED = str.maketrans("123456789", "0" * 9)
 
 
 class ErrorKind(NamedTuple):
@@ -20,7 +19,7 @@ class ErrorKind(NamedTuple):
     pattern: str
     worker: str | None
     text: str
-    stack: str
+    stack: bytes
 
 
 def kind_of(event: Event) -> ErrorKind | None:
@@ -35,8 +34,8 @@ def kind_of(event: Event) -> ErrorKind | None:
         may_be_fatal=event.origin in ("top", "entry") or "final" in event.signature.traits,
         pattern=event.signature.pattern,
         worker=event.worker,
-        text=gist(text.translate(_ZEROED)),
-        stack=" ".join(event.stack).translate(_ZEROED) if event.is_traceback else "",
+        text=gist(text),
+        stack=form_of(" ".join(event.stack)) if event.is_traceback else b"",
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ ORDER, STEP = 0, 1
 NO_STEP = -1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Layout:
     """What a report holds. A row is its order, its step, a count and a total per metric, and a value per counter."""
 
@@ -25,14 +26,22 @@ class Layout:
     #: Every metric's name, including those that aren't followed.
     names: tuple[str, ...]
 
+    @cached_property
+    def first_value(self) -> int:
+        return 2 + 2 * len(self.metrics)
+
+    @cached_property
+    def timers(self) -> frozenset[str]:
+        return frozenset(name for name, unit in zip(self.metrics, self.units, strict=True) if unit == "ns")
+
     def counts(self, rows: Ints) -> Ints:
-        return rows[..., 2 : 2 + 2 * len(self.metrics) : 2]
+        return rows[..., 2 : self.first_value : 2]
 
     def totals(self, rows: Ints) -> Ints:
-        return rows[..., 3 : 2 + 2 * len(self.metrics) : 2]
+        return rows[..., 3 : self.first_value : 2]
 
     def values(self, rows: Ints) -> Ints:
-        return rows[..., 2 + 2 * len(self.metrics) :]
+        return rows[..., self.first_value :]
 
     def same_process(self, rows: Ints) -> NDArray[np.bool_]:
         """For each row after the first, whether a timer stood still, to the nanosecond, since the row before."""
@@ -43,6 +52,8 @@ class Layout:
 
     def steady(self, rows: Ints) -> NDArray[np.bool_]:
         """For each row after the first, whether it so plainly follows the row before that no closer look is needed."""
+        if len(rows) == 1:
+            return np.empty(0, bool)
         change = rows[1:] - rows[:-1]
         counts, totals = self.counts(change), self.totals(change)
         grows = (change[:, 2:] >= 0).all(axis=1) & ((counts > 0) | (totals == 0)).all(axis=1)
@@ -60,8 +71,10 @@ class Stretch:
     rows: Ints
     #: The text of the last two reports, in case they end a segment. The very last may be cut short.
     texts: tuple[Stream, ...]
+    #: False if its first report is known not to follow the one before plainly.
+    may_go_on: bool = True
 
     def shifted(self, lines: int) -> Stretch:
         rows = self.rows.copy()
         rows[:, ORDER] += lines
-        return Stretch(self.layout, rows, tuple(text.shifted(lines) for text in self.texts))
+        return Stretch(self.layout, rows, tuple(text.shifted(lines) for text in self.texts), self.may_go_on)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
 from xlalens.model.events import TAIL_LINES, Level, Said, gist
+from xlalens.model.forms import by_form
 from xlalens.model.run import Output
 
 _ALARM = re.compile(
@@ -22,7 +23,7 @@ _WINDING_DOWN = re.compile(
 )
 #: Stacks, rules and the launchers' summaries.
 _FURNITURE = re.compile(
-    r"\W*$|\s*(?:PC:)?\s*@ |\s*File \"|\*\*\* |(?:Current t|T)hread 0x|Extension modules|Stack trace|RPC: |/job:"
+    r"\W*$|\s*(?:PC:)?\s*@ |\s*File \"|\*\*\* |(?:Current t|T)hread \dx|Extension modules|Stack trace|RPC: |/job:"
     r"|https://symbolize|frame #\d|\t[\w:<>~]+(?:\(.*)?$|\s*\[\d+\]:$|Failures:|Root Cause|\S+ FAILED$|\s*<NO_OTHER"
     r"|\s+(?:time|host|exitcode|error_file|traceback) *:|\s*raise \w|During handling of|The above exception"
     r"|For simplicity, JAX|Traceback \("
@@ -49,6 +50,7 @@ def is_furniture(line: Said) -> bool:
     return _is_furniture(line.text)
 
 
+@by_form
 def _is_furniture(text: str) -> bool:
     return bool(_FURNITURE.match(text)) or not _WORD.search(text)
 

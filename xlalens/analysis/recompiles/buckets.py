@@ -4,10 +4,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import prod
-
-import numpy as np
 
 from xlalens.model.hlo import Shape
 
@@ -62,7 +60,7 @@ def propose(seen: Sequence[tuple[Shape, int]], by_multiple: bool = False) -> Pad
     taken = sum(weight * buckets[bisect_left(buckets, size)] ** len(tied) for size, weight in weights.items())
     waste = round(taken / max(used, 1) - 1, 4)
     padded = {
-        tuple(min(b for b in buckets if b >= dim) if at in tied else dim for at, dim in enumerate(dims))
+        tuple(buckets[bisect_left(buckets, dim)] if at in tied else dim for at, dim in enumerate(dims))
         for dims, _ in shapes
     }
     template = ",".join("?" if at in changing else str(dim) for at, dim in enumerate(first.dims))
@@ -86,7 +84,10 @@ def _buckets(weights: Counter[int], power: int) -> list[int]:
     multiple = _MULTIPLE if max(weights) > 4 * _MULTIPLE else 1
     while len(tops := sorted({_rounded_up(size, multiple) for size in weights})) > _MOST_CANDIDATES:
         multiple *= 2
-    below = np.array([0, *(sum(weight for size, weight in weights.items() if size <= top) for top in tops)], float)
+    by_top: Counter[int] = Counter()
+    for size, weight in weights.items():
+        by_top[_rounded_up(size, multiple)] += weight
+    below = [0.0, *map(float, accumulate(by_top[top] for top in tops))]
     used = max(sum(weight * size**power for size, weight in weights.items()), 1)
     # The cheapest way to cover the sizes up to each top, with one more bucket in each round.
     best: list[tuple[float, list[int]]] = [(below[at + 1] * top**power, [top]) for at, top in enumerate(tops)]

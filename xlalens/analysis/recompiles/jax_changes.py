@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
+from operator import ne
 
 from xlalens.analysis.hlo.diff import Change, shape_change
 from xlalens.analysis.recompiles.jax_compiles import Compile
@@ -43,6 +45,7 @@ def _value(text: str) -> str:
     return _LONG_FLOAT.sub(lambda found: f"{float(found[0]):.8g}", plain)
 
 
+@lru_cache(1024)
 def _argument(name: str) -> str:
     """JAX's paths start with [0] for the positional arguments and [1] for the others."""
     if path := re.fullmatch(r"input path \[[01]\]\[(?:'(\w+)'|(\d+))\](.*)", name):
@@ -59,7 +62,7 @@ def change_of(earlier: list[Compile], compile: Compile) -> Change:
             return replace(change, source=source)
     known = [each.arguments for each in earlier if each.arguments]
     if compile.arguments and known and (found := from_arguments(known, compile.arguments)):
-        return replace(found, source=source)
+        return replace(found, source=source) if source else found
     if miss and miss.redefined:
         return Change("structure", REDEFINED, None, compile.function, source)
     if miss and told:
@@ -90,14 +93,13 @@ def _told(difference: Difference) -> Change:
 
 
 def from_arguments(known: list[JaxArguments], new: JaxArguments) -> Change | None:
-    if any((each.types, each.mapping) == (new.types, new.mapping) for each in known):
-        return None
-    alike = [each for each in known if len(each.types) == len(new.types)]
+    alike = [each for each in reversed(known) if len(each.types) == len(new.types)]
     if not alike:
         return Change("structure", "number of arrays passed", str(len(known[-1].types)), str(len(new.types)))
-    old = min(
-        reversed(alike), key=lambda each: sum(one != other for one, other in zip(each.types, new.types, strict=True))
-    )
+    same_types = [each for each in alike if each.types == new.types]
+    if any(each.mapping == new.mapping for each in same_types):
+        return None
+    old = same_types[0] if same_types else _nearest(alike, new)
     for at, (one, other) in enumerate(zip(old.types, new.types, strict=True)):
         if one != other:
             return _told(Difference(str(at), one, other))
@@ -107,6 +109,19 @@ def from_arguments(known: list[JaxArguments], new: JaxArguments) -> Change | Non
     return Change("sharding", "the arguments' mesh", "one", "another")
 
 
+def _nearest(others: list[JaxArguments], new: JaxArguments) -> JaxArguments:
+    """The first of those that differ in the fewest types. Each differs in some."""
+    nearest, fewest = others[0], len(new.types)
+    for each in others:
+        differing = sum(map(ne, each.types, new.types))
+        if differing < fewest:
+            nearest, fewest = each, differing
+        if differing == 1:
+            break
+    return nearest
+
+
+@lru_cache(1024)
 def shape_in(text: str) -> Shape | None:
     """`f32[8,64]`, whose dimensions may each name the mesh axes that they are sharded over."""
     found = re.match(r"~?(\w+)\[((?:\d{1,18},?)*)\]", re.sub(r"@(?:\w+|\([^)]*\))", "", text))

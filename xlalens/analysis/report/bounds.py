@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xlalens.model.arrays import Ints
+from xlalens.model.arrays import Ints, rises
 from xlalens.model.metrics import Metric, Unit, printed_rank
-from xlalens.model.printing import margins
+from xlalens.model.printing import margin, margins
 
 #: A curve with more levels than this is folded into a histogram, rounding outwards by at most 0.1%.
 MOST_LEVELS = 50_000
 _FOLDED_BITS = 11
+#: Up to so many samples a level, it is quicker to list every sample.
+_SPARSE = 2
 _ONE_EACH = np.arange(1, MOST_LEVELS + 1)
 
 
@@ -24,37 +26,60 @@ class Curve:
     values: Ints
     ends: Ints
 
-    def __post_init__(self) -> None:
-        # Curves with one sample a level share their ends, which halves a long run's memory.
-        if 0 < len(self.ends) == self.ends[-1] <= MOST_LEVELS:
-            object.__setattr__(self, "ends", _ONE_EACH[: len(self.ends)])
+    @classmethod
+    def of_samples(cls, values: Ints) -> Curve:
+        """From sorted samples. Such curves share their ends, which halves a long run's memory."""
+        return cls(values, _ONE_EACH[: len(values)] if len(values) <= MOST_LEVELS else np.arange(1, len(values) + 1))
 
     @classmethod
     def of(cls, values: Ints, weights: Ints) -> Curve:
-        values, weights = values[weights > 0], weights[weights > 0]
-        if weights.sum() == len(weights):
-            return cls(np.sort(values), np.arange(1, len(values) + 1))
-        order = np.argsort(values)
-        return cls(values[order], weights[order].cumsum())
+        if weights.sum() <= _SPARSE * len(weights):
+            return cls.of_samples(np.sort(values.repeat(weights)))
+        if not weights.all():
+            values, weights = values[weights > 0], weights[weights > 0]
+        bits = int(weights.max()).bit_length()
+        if values.min() < 0 or int(values.max()).bit_length() + bits > 63:
+            order = np.argsort(values)
+            return cls(values[order], weights[order].cumsum())
+        # Sorting one number that holds both is several times as fast as finding an order.
+        both = values << bits
+        both |= weights
+        both.sort()
+        return cls(both >> bits, (both & (1 << bits) - 1).cumsum())
 
     @classmethod
     def pooled(cls, curves: Sequence[Curve]) -> Curve:
-        return cls.of(np.concatenate([curve.values for curve in curves]), np.concatenate([c.weights for c in curves]))
+        values = np.concatenate([curve.values for curve in curves])
+        if sum([curve.count for curve in curves]) == len(values):
+            return cls.of_samples(np.sort(values))
+        return cls.of(values, np.concatenate([curve.weights for curve in curves]))
+
+    @property
+    def count(self) -> int:
+        count: int = self.ends.item(-1) if len(self.ends) else 0
+        return count
 
     @property
     def weights(self) -> Ints:
-        weights = self.ends.copy()
-        weights[1:] -= self.ends[:-1]
-        return weights
+        return rises(self.ends)
+
+    @property
+    def samples(self) -> Ints:
+        return self.values if self.count == len(self.values) else self.values.repeat(self.weights)
 
     def at(self, ranks: Ints) -> Ints:
-        return self.values[self.ends.searchsorted(ranks, "right")]
+        return self.values.take(ranks if self.count == len(self.values) else self.ends.searchsorted(ranks, "right"))
 
     def with_(self, other: Curve, pick: Callable[[Ints, Ints], Ints]) -> Curve:
         """Rank by rank, one of this curve and another of the same length."""
-        ends = np.sort(np.concatenate([self.ends, other.ends]), kind="stable")
-        ends = ends[np.append(ends[1:] != ends[:-1], True)]
-        return Curve(pick(self.at(ends - 1), other.at(ends - 1)), ends)
+        if self.count <= _SPARSE * (len(self.ends) + len(other.ends)):
+            return Curve.of_samples(pick(self.samples, other.samples))
+        # Each end is twice the rank, and one more for the other curve, so that the merged ends show whose they are.
+        merged = np.sort(np.concatenate([self.ends << 1, other.ends << 1 | 1]), kind="stable")
+        ends, is_others = merged >> 1, merged & 1
+        first = np.flatnonzero(rises(ends))
+        others = (is_others.cumsum() - is_others)[first]
+        return Curve(pick(self.values[first - others], other.values[others]), ends[first])
 
     def folded(self, upwards: bool) -> Curve:
         if len(self.values) <= MOST_LEVELS:
@@ -93,15 +118,14 @@ class Envelope:
 
     @property
     def count(self) -> int:
-        return int(self.low.ends[-1]) if len(self.low.ends) else 0
+        return self.low.count
 
     def percentiles(self, percents: Sequence[float]) -> list[tuple[int, int, int]]:
         """The estimate, the low bound and the high bound of each."""
         count = self.count
         ranks = np.array([min(int(percent / 100 * count), count - 1) for percent in percents], np.int64)
-        low, high = self.low.at(ranks), self.high.at(ranks)
-        guess = np.minimum(np.maximum(self.guess.at(ranks), low), high)
-        return list(zip(guess.tolist(), low.tolist(), high.tolist(), strict=True))
+        found = zip(*[curve.at(ranks).tolist() for curve in (self.guess, self.low, self.high)], strict=True)
+        return [(min(max(guess, low), high), low, high) for guess, low, high in found]
 
     def narrowed(self, other: Envelope) -> Envelope | None:
         """The tighter ends of two envelopes of the same samples, or None if they contradict each other."""
@@ -116,7 +140,10 @@ def from_report(metric: Metric, window: int) -> Envelope | None:
     count = min(metric.count, window)
     if count > MOST_LEVELS * 100:
         return None
-    (least,), (most,) = margins([metric.total], metric.unit)
+    least, most = margin(metric.total, metric.unit)
+    if metric.count == 1 and least == most and set(metric.percentiles.values()) <= {most}:
+        only = Curve.of_samples(np.array([most]))
+        return Envelope(only, only, only)
     lows, highs = np.zeros(count, np.int64), np.full(count, most)
     points = sorted(metric.percentiles.items())
     ranks = np.array([printed_rank(percent, count) for percent, _ in points], np.int64)
@@ -133,8 +160,8 @@ def from_report(metric: Metric, window: int) -> Envelope | None:
     if (lows > highs).any():
         return None
     guess = np.interp(np.arange(count), ranks, printed) if points else np.full(count, metric.total // metric.count)
-    ends = np.arange(1, count + 1)
-    return Envelope(Curve(lows, ends), Curve(np.clip(guess.astype(np.int64), lows, highs), ends), Curve(highs, ends))
+    guesses = np.minimum(np.maximum(guess.astype(np.int64), lows), highs)
+    return Envelope(*map(Curve.of_samples, (lows, guesses, highs)))
 
 
 def from_series(counts: Ints, totals: Ints, unit: Unit, after: int = 0, up_to: int | None = None) -> Envelope:

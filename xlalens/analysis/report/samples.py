@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xlalens.analysis.report.bounds import Envelope, from_report, from_series
+from xlalens.model.arrays import rises
 from xlalens.model.common import Problem
 from xlalens.model.metrics import Unit
 from xlalens.model.segments import Segment
@@ -72,6 +74,7 @@ def is_sharp(low: int, high: int) -> bool:
     return high <= 4 * low
 
 
+@lru_cache(64)
 def percent_key(percent: float) -> str:
     return f"{percent:g}"
 
@@ -80,13 +83,13 @@ def samples_of(segment: Segment, name: str, window: int, problems: list[Problem]
     metric, track = segment.metrics[name], segment.tracks.get(name)
     if not metric.count:
         return Samples(metric.unit, 0, 0, None, None)
-    counts = np.concatenate([[0], track.counts if track else [metric.count]])
-    totals = np.concatenate([[0], track.totals if track else [metric.total]])
     older = max(metric.count - window, 0)
-    in_series = np.count_nonzero(np.diff(counts)) > 1
+    in_series = track is not None and len(track.counts) > 1 and np.count_nonzero(rises(track.counts)) > 1
     pinned = from_report(metric, window) if metric.percentiles else None
     recent = every = pinned
     if in_series or not pinned:
+        counts = np.concatenate([[0], track.counts if track else [metric.count]])
+        totals = np.concatenate([[0], track.totals if track else [metric.total]])
         every = from_series(counts, totals, metric.unit)
         recent = from_series(counts, totals, metric.unit, after=older) if older else every
         if pinned and (pinned := pinned.narrowed(recent)):

@@ -7,9 +7,10 @@ from typing import Generic, TypeVar
 
 from ahocorasick_rs import AhoCorasick
 
-from xlalens.framing.stream import ZEROED, Stream
+from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 from xlalens.model.events import Signature
+from xlalens.model.forms import ZEROED
 from xlalens.parsing.catalogue.entries import MarkEntry
 
 Entry = TypeVar("Entry", Signature, MarkEntry)

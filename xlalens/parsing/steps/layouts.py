@@ -9,8 +9,8 @@ import numpy as np
 
 from xlalens.framing.cells import Digits
 from xlalens.framing.loggers import split_prefix
-from xlalens.framing.stream import ZEROED
 from xlalens.model.arrays import Floats
+from xlalens.model.forms import ZEROED
 from xlalens.model.steps import LineKind, TimerMeaning
 from xlalens.parsing.catalogue.entries import StepEntry
 from xlalens.parsing.catalogue.loader import built_in

@@ -242,7 +242,7 @@ class _Table:
         """The rows of each group of these lines, with only the columns that the group has."""
         if len(edges) < 2:
             return []
-        values = {"order": self.orders[chosen], "time": self.times.take(chosen)}
+        values: dict[str, Any] = {"order": self.orders[chosen], "time": self.times.take(chosen)}
         values |= {name: self.columns[name][chosen] for name in COLUMNS if name in self.columns}
         is_given = [np.ones(len(chosen), bool), values["time"]["known"] > 0]
         is_given += [~np.isnan(column) for column in list(values.values())[2:]]

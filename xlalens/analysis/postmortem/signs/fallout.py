@@ -208,10 +208,11 @@ def _last_sign_of_life(scene: Scene, output: Output, steps: Progress, stopped: i
     row = steps.outline[-1]
     latest = int(row["time"]["ns"]), steps.evidence(row, "the last step")
     for line in scene.nearby(output).between(int(row["order"]), output.orders_of(scene.attempt).stop):
-        if line.time and line.time.own and line.time.ns >= stopped:
+        time = output.excerpt.times[line.order]
+        if time and time.own and time.ns >= stopped:
             break
-        if line.time and line.time.own and line.level in (None, "info"):
-            latest = line.time.ns, output.log.evidence(line.order, line.text)
+        if time and time.own and line.level in (None, "info"):
+            latest = time.ns, output.log.evidence(line.order, line.text)
         elif is_ordinary(line):
             return None
     return latest
