@@ -20,7 +20,7 @@ from xlalens.model.hlo import Module
 from xlalens.model.metrics import DEFAULT_WINDOW, MetricReport
 from xlalens.parsing.metric_scan import split_reports
 from xlalens.parsing.metrics import parse_report
-from xlalens.questions import failures, fleet, overall, reading, speed
+from xlalens.questions import comparing, failures, fleet, overall, reading, speed
 from xlalens.sources.decoding import HEAD
 
 Path = str | os.PathLike[str]
@@ -104,13 +104,13 @@ def compare(
 ) -> Comparison:
     """What changed from `a` to `b`. Each is a run, its report, or the path of a log or of a report saved as JSON."""
 
-    def side(given: Run | Report | Path) -> speed.Side:
+    def side(given: Run | Report | Path) -> comparing.Side:
         if isinstance(given, Run):
             return given._loaded
-        return given if isinstance(given, Report) else speed.saved_or_path(os.fspath(given))
+        return given if isinstance(given, Report) else comparing.saved_or_path(os.fspath(given))
 
     options = Options(skip_steps=skip_steps, window=window)
-    return speed.compare(side(a), side(b), lambda path: reading.load([path], reading.Flags()), options)
+    return comparing.compare(side(a), side(b), lambda path: reading.load([path], reading.Flags()), options)
 
 
 def runs(

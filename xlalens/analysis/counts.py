@@ -39,7 +39,7 @@ class Counts:
         return running_totals(self.segments, lambda each: [track.totals for track in each.tracks_of(family)])
 
     def counter(self, name: str) -> Ints:
-        return running_totals(self.segments, lambda each: [each.counts[name]] if name in each.counts else [])
+        return running_totals(self.segments, lambda each: [each.counts[name]()] if name in each.counts else [])
 
     def count(self, family: Sequence[str]) -> int:
         return sum(each.count for each in self._latest(family))

@@ -149,7 +149,7 @@ def _syncs_that_ran(segments: tuple[Segment, ...], syncs: Ints, executions: Ints
 
     def lookups(segment: Segment) -> list[Ints]:
         compiles = [track.counts for track in segment.tracks_of(COMPILE)]
-        return compiles + ([segment.counts[CACHE_HITS]] if CACHE_HITS in segment.counts else [])
+        return compiles + ([segment.counts[CACHE_HITS]()] if CACHE_HITS in segment.counts else [])
 
     asked = running_totals(segments, lookups)
     if not executions[-1] and not any(CACHE_HITS in each.counts for each in segments):

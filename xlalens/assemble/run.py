@@ -129,9 +129,10 @@ def _segments(reports: list[SameReports], outputs: dict[Draft, Output], problems
         members = [(member.log, own) for member, own in same.members]
         attempt = outputs[draft].attempt_at(series.last.order)
         segments.append(build_segment(members, worker, attempt, numbers[worker], problems))
-        # The segment holds the same rows by column, so keeping both would double the memory.
+        # The segment has all that is needed of them.
         for _, own in same.members:
             own.parts.clear()
+            own.texts.clear()
     return sorted(segments, key=lambda segment: natural(segment.worker))
 
 

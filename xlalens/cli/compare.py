@@ -31,11 +31,11 @@ def compare(
     from xlalens.analysis.plot.results import comparison_charts
     from xlalens.analysis.report.result import Options
     from xlalens.cli.shell import read, show
-    from xlalens.questions import speed
+    from xlalens.questions import comparing
     from xlalens.render.compare import layout_compare
 
     limit, inputs = _share(fail_over), [base, new]
-    sides = [speed.saved_or_path(path) for path in inputs]
+    sides = [comparing.saved_or_path(path) for path in inputs]
     both_saved = not any(isinstance(side, str) for side in sides)
     if both_saved and (skip_steps or shared.worker or shared.segment or shared.attempt):
         raise XlalensError(
@@ -47,7 +47,7 @@ def compare(
         inputs.extend(loaded.run.inputs)
         return loaded
 
-    result = speed.compare(sides[0], sides[1], load, Options(skip_steps=skip_steps, window=window))
+    result = comparing.compare(sides[0], sides[1], load, Options(skip_steps=skip_steps, window=window))
     show(result, layout_compare(result, limit), shared, None, lambda: comparison_charts(result), inputs)
     if limit is not None and result.regressions(limit):
         raise typer.Exit(1)

@@ -1,6 +1,11 @@
 """`xlalens explain`, which is also what `xlalens PATH` runs."""
 
+from typing import TYPE_CHECKING
+
 from xlalens.cli.options import Format, Paths, Shared, with_shared
+
+if TYPE_CHECKING:
+    from xlalens.model.charts import Chart
 
 
 @with_shared
@@ -10,14 +15,19 @@ def explain(shared: Shared, paths: Paths) -> None:
     Example: xlalens explain logs/
     """
     from xlalens.cli.shell import read, show
-    from xlalens.questions import overall, speed
+    from xlalens.questions import overall
     from xlalens.render.explain import layout_explain
 
     loaded = read(paths, shared)
-    result = overall.explain(loaded)
+    result = overall.explain(loaded, every_metric=shared.form is Format.json)
     flags = [("--prefix", shared.prefix), ("--step", shared.step), ("--attempt", shared.attempt)]
     flags += [("--signatures", str(path)) for path in shared.signatures or ()]
     arguments = [*paths, *(str(word) for flag in flags if flag[1] for word in flag)]
     blocks = layout_explain(result, arguments, shared.form is Format.html)
-    pod = result.report.pod if result.report else None
-    show(result, blocks, shared, loaded, lambda: speed.charts_of(loaded.run, result.postmortem, result.goodput, pod))
+
+    def charts() -> "list[Chart]":
+        from xlalens.questions.pictures import charts_of
+
+        return charts_of(loaded.run, result.postmortem, result.goodput, result.report.pod if result.report else None)
+
+    show(result, blocks, shared, loaded, charts)

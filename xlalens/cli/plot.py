@@ -27,11 +27,11 @@ def plot(
     Example: xlalens plot run.log --output run.png
     """
     from xlalens.cli.shell import read, warn
-    from xlalens.questions import speed
+    from xlalens.questions import pictures
     from xlalens.render.plot import picture_format, save_picture
 
     picture_format(output)
     loaded = read(paths, shared, metric=split(metric))
-    charts, problems = speed.plot(loaded, split(metric), cumulative, window)
+    charts, problems = pictures.plot(loaded, split(metric), cumulative, window)
     save_picture(charts, output, loaded.run.inputs)
     warn(problems, shared.strict)

@@ -1,13 +1,16 @@
 """`xlalens report`."""
 
 from enum import Enum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from xlalens.cli import options
 from xlalens.model.common import XlalensError
 from xlalens.model.metrics import DEFAULT_WINDOW
+
+if TYPE_CHECKING:
+    from xlalens.model.charts import Chart
 
 
 class By(str, Enum):
@@ -34,13 +37,13 @@ def report(
 
     Example: xlalens report run.log --skip-steps 10
     """
-    from xlalens.analysis.plot.speed import overview
     from xlalens.analysis.report.result import Options
     from xlalens.cli.shell import chosen, flags_for, read, show
     from xlalens.questions import speed
     from xlalens.render.report import layout_report
 
-    asked = Options(_percents(percentiles), options.split(metric), skip_steps, window)
+    is_json = shared.form is options.Format.json
+    asked = Options(_percents(percentiles), options.split(metric), skip_steps, window, every_metric=is_json)
     if follow:
         from xlalens.cli import live
         from xlalens.questions.following import Following
@@ -52,7 +55,13 @@ def report(
         loaded = read(paths, shared, metric=asked.metrics)
     result = speed.report(loaded, asked)
     every_worker = by is By.worker or (shared.form is options.Format.html and len(result.workers) > 1)
-    show(result, layout_report(result, every_worker), shared, loaded, lambda: overview(result.pod))
+
+    def charts() -> "list[Chart]":
+        from xlalens.analysis.plot.speed import overview
+
+        return overview(result.pod)
+
+    show(result, layout_report(result, every_worker), shared, loaded, charts)
 
 
 def _percents(text: str) -> list[float]:

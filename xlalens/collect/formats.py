@@ -111,7 +111,7 @@ def _scan_extents(wanted: Wanted, piece: Piece) -> Iterable[Scanned]:
 METRICS = Format(
     "metrics",
     _each_bundle(lambda wanted: MetricScanner(Follows(wanted.metrics))),
-    lambda _: SeriesSorter(),
+    SeriesSorter,
     sees_bulk=True,
 )
 LAUNCHES = Format("launches", _each_stream(scan_launches), lambda _: Listed[Launch](), anchors=True)

@@ -10,7 +10,7 @@ from xlalens.collect.executor import POOL_FROM, default_jobs, run_tasks
 from xlalens.collect.formats import Wanted
 from xlalens.collect.merge import LogFacts, LogMerger
 from xlalens.framing.launchers import Launcher, launchers_for
-from xlalens.framing.separate import separate
+from xlalens.framing.separate import WIDE_POD, separate
 from xlalens.model.common import Problem
 from xlalens.model.spool import Spool
 from xlalens.sources.archives import unpacked
@@ -21,7 +21,6 @@ from xlalens.sources.rotation import group_rotated
 
 #: The files of one log, oldest first.
 Files = Sequence[Source]
-_WIDE_POD = 256
 #: Short logs are read together, up to so many or so many bytes.
 _MOST_TOGETHER, _TOGETHER = 128, 1 << 20
 
@@ -152,6 +151,6 @@ def _range_size(reader: Reader, prefix: Launcher | None) -> int:
         return reader.size
     streams = len(separate([reader.head], launchers_for(reader.head, prefix))[0])
     # Past that, the streams cost more than more cores would save.
-    if streams > _WIDE_POD:
+    if streams > WIDE_POD:
         return POD_CHUNK_SIZE
     return min(POD_CHUNK_SIZE, size // 8) if streams > 2 and size > 8 * CHUNK_SIZE else reader.size

@@ -9,11 +9,11 @@ from itertools import pairwise, product
 import numpy as np
 
 from xlalens.framing.stream import Stream
-from xlalens.model.arrays import Ints
 from xlalens.model.metrics import CACHE_HITS, COMPILE, DEFAULT_WINDOW, EXECUTE, SYNCS, Metric, printed_rank
 from xlalens.model.printing import margin, margins
+from xlalens.model.spool import Table
 from xlalens.parsing.metrics import parse_report
-from xlalens.parsing.stretches import NO_STEP, ORDER, STEP, Layout, Stretch
+from xlalens.parsing.stretches import NO_STEP, ORDER, STEP, Layout
 
 
 class Fit(IntEnum):
@@ -36,14 +36,10 @@ class Reading:
     timers: frozenset[str]
 
     @classmethod
-    def of(cls, stretch: Stretch, index: int) -> Reading:
-        layout, row = stretch.layout, stretch.rows[index].tolist()
-        values = row[layout.first_value :]
+    def of(cls, layout: Layout, row: list[int]) -> Reading:
         pairs = zip(row[2 : layout.first_value : 2], row[3 : layout.first_value : 2], strict=True)
-        metrics, counters = (
-            dict(zip(layout.metrics, pairs, strict=True)),
-            dict(zip(layout.counters, values, strict=True)),
-        )
+        metrics = dict(zip(layout.metrics, pairs, strict=True))
+        counters = dict(zip(layout.counters, row[layout.first_value :], strict=True))
         return cls(row[ORDER], row[STEP], metrics, counters, layout.timers)
 
     def then(self, later: Reading) -> Reading:
@@ -62,6 +58,26 @@ class Reading:
     @property
     def progress(self) -> int:
         return self.counters.get(SYNCS) or self.count(EXECUTE)
+
+
+@dataclass(slots=True)
+class Part:
+    """A `Stretch` whose rows are kept in a table, and which the stretches that plainly follow it are added to."""
+
+    layout: Layout
+    table: Table
+    texts: tuple[Stream, ...] = ()
+
+    @property
+    def first(self) -> Reading:
+        return Reading.of(self.layout, self.table.first)
+
+    @property
+    def last(self) -> Reading:
+        return Reading.of(self.layout, self.table.last)
+
+    def only(self, rows: slice) -> Part:
+        return Part(self.layout, Table(self.table.spool, self.table.rows()[rows]), self.texts[rows])
 
 
 def fit(before: Reading, after: Reading) -> Fit:
@@ -142,7 +158,7 @@ def _totals_fit(earlier: Metric, later: Metric) -> bool:
 class Series:
     first: Reading
     last: Reading
-    parts: list[tuple[Layout, Ints]] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
     #: The latest text of each layout, oldest first. A short report doesn't outdate what only a full one holds.
     texts: dict[Layout, tuple[Stream, ...]] = field(default_factory=dict)
     #: What the counters had reached each time they were cleared on their own.
@@ -155,20 +171,20 @@ class Series:
     sharers: int = 1
 
     @classmethod
-    def of(cls, stretch: Stretch, first: Reading) -> Series:
-        last = Reading.of(stretch, -1) if len(stretch.rows) > 1 else first
-        return cls(first, last, [(stretch.layout, stretch.rows)], {stretch.layout: stretch.texts})
+    def of(cls, part: Part, first: Reading) -> Series:
+        last = part.last if len(part.table) > 1 else first
+        return cls(first, last, [Part(part.layout, part.table)], {part.layout: part.texts})
 
     @property
     def last_text(self) -> Stream:
         return next(reversed(self.texts.values()))[-1]
 
-    def extend(self, stretch: Stretch, first: Reading) -> None:
+    def extend(self, part: Part, first: Reading) -> None:
         if any(value < self.last.counters.get(name, 0) for name, value in first.counters.items()):
             self._bank_counters(first.order)
-        self.parts.append((stretch.layout, stretch.rows))
-        self.texts[stretch.layout] = (*self.texts.pop(stretch.layout, ()), *stretch.texts)[-2:]
-        self.last = self.last.then(Reading.of(stretch, -1))
+        self.parts.append(Part(part.layout, part.table))
+        self.texts[part.layout] = (*self.texts.pop(part.layout, ()), *part.texts)[-2:]
+        self.last = self.last.then(part.last)
 
     def newest_first(self) -> list[Stream]:
         """The last report's text, then each earlier one that may hold something it lacks."""

@@ -5,8 +5,9 @@ A report that doesn't follow the last means a reset or a restart, or that severa
 
 import numpy as np
 
-from xlalens.collect.series import Fit, Reading, Series, fit, marks_run_on, percentiles_fit
+from xlalens.collect.series import Fit, Part, Reading, Series, fit, marks_run_on, percentiles_fit
 from xlalens.model.metrics import COMPILE, EXECUTE
+from xlalens.model.spool import Spool, Table
 from xlalens.parsing.stretches import NO_STEP, Stretch
 
 #: How many processes can share a prefix. An unlabelled gcloud log holds a whole pod's.
@@ -17,10 +18,11 @@ _SETTLED_PROGRESS = 10
 
 
 class SeriesSorter:
-    def __init__(self) -> None:
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
         #: In the order of their last reports.
         self._series: list[Series] = []
-        self._open: list[Stretch] = []
+        self._open: Part | None = None
         #: Steps at which two reports in a row differed, and whether a process came back after another's report.
         self._twins: set[int] = set()
         self._returned = False
@@ -29,47 +31,41 @@ class SeriesSorter:
 
     def add(self, stretch: Stretch) -> None:
         """Stretches that only a chunk's edge divides are joined first, so that the cuts decide nothing."""
-        if self._open:
-            last = self._open[-1]
-            if not _plainly_follows(last, stretch):
-                self._place()
-            elif len(self._open) > 1:
-                self._open[-2] = Stretch(last.layout, self._open[-2].rows, ())
-        self._open.append(stretch)
+        if self._open and _plainly_follows(self._open, stretch):
+            self._open.table.extend(stretch.rows)
+            self._open.texts = (*self._open.texts, *stretch.texts)[-2:]
+            return
+        self._place()
+        self._open = Part(stretch.layout, Table(self._spool, stretch.rows), stretch.texts)
 
     def finish(self) -> list[Series]:
-        if self._open:
-            self._place()
+        self._place()
         if not (self._returned or len(self._twins) > 1):
             return self._series
         return [series for generation in _generations(self._series) for series in _survivors(generation)]
 
     def _place(self) -> None:
-        parts, self._open = self._open, []
-        stretch = parts[0]
-        if len(parts) > 1:
-            texts = (*parts[-2].texts, *parts[-1].texts)[-2:]
-            stretch = Stretch(stretch.layout, np.concatenate([part.rows for part in parts]), texts)
-        if not _ends_with_reset(stretch):
-            self._give(stretch)
-            return
-        self._give(Stretch(stretch.layout, stretch.rows[:1], stretch.texts[:1]))
-        self._give(Stretch(stretch.layout, stretch.rows[1:], stretch.texts[1:]))
+        part, self._open = self._open, None
+        if part and _ends_with_reset(part):
+            self._give(part.only(slice(0, 1)))
+            self._give(part.only(slice(1, 2)))
+        elif part:
+            self._give(part)
 
-    def _give(self, stretch: Stretch) -> None:
-        first = Reading.of(stretch, 0)
-        owner = self._owner(stretch, first)
+    def _give(self, part: Part) -> None:
+        first = part.first
+        owner = self._owner(part, first)
         if owner is None:
-            self._start(stretch, first)
+            self._start(part, first)
         else:
             if owner is not self._series[-1]:
                 self._returned = True
                 self._series.remove(owner)
                 self._series.append(owner)
-            owner.extend(stretch, first)
+            owner.extend(part, first)
         self._timings.update(self._series[-1].last.timings)
 
-    def _owner(self, stretch: Stretch, first: Reading) -> Series | None:
+    def _owner(self, part: Part, first: Reading) -> Series | None:
         if not self._series:
             return None
         latest = self._series[-1]
@@ -83,10 +79,10 @@ class SeriesSorter:
         if fits == Fit.NO:
             return None
         doubtful = not marks_run_on(latest.last, first) and len(latest.parts) < _CHECKED_PARTS
-        return None if doubtful and not percentiles_fit(latest.last_text, stretch.texts[0]) else latest
+        return None if doubtful and not percentiles_fit(latest.last_text, part.texts[0]) else latest
 
-    def _start(self, stretch: Stretch, first: Reading) -> None:
-        series = Series.of(stretch, first)
+    def _start(self, part: Part, first: Reading) -> None:
+        series = Series.of(part, first)
         if self._series:
             last = self._series[-1].last
             # A new process must compile before it executes, and numbers its steps from 0.
@@ -96,20 +92,20 @@ class SeriesSorter:
         self._series.append(series)
 
 
-def _plainly_follows(before: Stretch, stretch: Stretch) -> bool:
+def _plainly_follows(before: Part, stretch: Stretch) -> bool:
     if not stretch.may_go_on or before.layout != stretch.layout:
         return False
-    return bool(stretch.layout.steady(np.stack([before.rows[-1], stretch.rows[0]]))[0])
+    return bool(stretch.layout.steady(np.array([before.table.last, stretch.rows[0]]))[0])
 
 
-def _ends_with_reset(stretch: Stretch) -> bool:
+def _ends_with_reset(part: Part) -> bool:
     """An epoch that is a step longer than the one before the clear has the counts of that one's next step."""
-    if len(stretch.rows) != 2:
+    if len(part.table) != 2:
         return False
-    before, after = Reading.of(stretch, 0), Reading.of(stretch, 1)
+    before, after = part.first, part.last
     if fit(before, after) == Fit.SURE or marks_run_on(before, after):
         return False
-    return not percentiles_fit(*stretch.texts)
+    return not percentiles_fit(*part.texts)
 
 
 def _generations(series: list[Series]) -> list[list[Series]]:
@@ -142,16 +138,15 @@ def _keep_sure_end(series: Series) -> None:
     """Drops the reports that may be another process's. They are cumulative, so that only costs precision."""
     kept = 0
     later: Reading | None = None
-    for layout, rows in reversed(series.parts):
-        part = Stretch(layout, rows, ())
-        if later and fit(Reading.of(part, -1), later) != Fit.SURE:
+    for part in reversed(series.parts):
+        if later and fit(part.last, later) != Fit.SURE:
             break
         kept += 1
-        unsure = np.flatnonzero(~layout.same_process(rows))
+        unsure = np.flatnonzero(~part.layout.same_process(part.table.rows()))
         if len(unsure):
-            series.parts[-kept] = layout, rows[unsure[-1] + 1 :]
+            series.parts[-kept] = part.only(slice(unsure[-1] + 1, None))
             break
-        later = Reading.of(part, 0)
+        later = part.first
     series.parts = series.parts[-kept:]
     layout, texts = series.texts.popitem()
     series.texts, series.cleared = {layout: texts[-1:]}, False

@@ -16,6 +16,7 @@ from xlalens.sources.entries import Wrapping
 Streams = dict[Label, Stream]
 
 MOST_LABELS = 16_384
+WIDE_POD = 256
 
 
 def separate(
@@ -24,7 +25,11 @@ def separate(
     """One stream per label, in order of first appearance, the number of newlines, and whether a line follows."""
     parts: defaultdict[Label, list[Stream]] = defaultdict(list)
     lines, unfinished = 0, False
-    for piece in pieces:
+    pending = iter(pieces)
+    for piece in pending:
+        if len(parts) > WIDE_POD:
+            # Each label costs a little in every piece, which outweighs what the cache saves.
+            piece = b"".join([piece, *pending])
         whole = Stream.of(clean(piece))
         whole = whole.shifted(lines).knowing(whole.starts)
         lines += len(whole)

@@ -10,6 +10,7 @@ from xlalens.model.arrays import Ints
 from xlalens.model.common import Evidence
 from xlalens.model.metrics import Counter, Metric, Unit
 from xlalens.model.places import Log, Place
+from xlalens.model.spool import Column
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,8 +18,16 @@ class Track:
     """A followed metric's count and total at each report."""
 
     unit: Unit
-    counts: Ints
-    totals: Ints
+    read_counts: Column
+    read_totals: Column
+
+    @property
+    def counts(self) -> Ints:
+        return self.read_counts()
+
+    @property
+    def totals(self) -> Ints:
+        return self.read_totals()
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +42,7 @@ class Segment:
     syncs: Ints | None
     tracks: dict[str, Track]
     #: The followed counters at each report, added up across clears.
-    counts: dict[str, Ints]
+    counts: dict[str, Column]
     #: The latest of every metric and counter, and the file that each is from.
     metrics: dict[str, Metric]
     counters: dict[str, Counter]
@@ -72,4 +81,4 @@ def running_totals(segments: Sequence[Segment], columns: Callable[[Segment], lis
         before += parts[-1].item(-1)
     if len(parts) == 1:
         return parts[0]
-    return np.concatenate(parts) + np.repeat(befores, [len(part) for part in parts])
+    return np.asarray(np.concatenate(parts) + np.repeat(befores, [len(part) for part in parts]))

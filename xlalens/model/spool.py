@@ -5,14 +5,18 @@ from __future__ import annotations
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from xlalens.model.arrays import Rows
+from xlalens.model.arrays import Ints, Rows
 
 #: More bytes than this move to a nameless temporary file.
 IN_MEMORY = 32 << 20
+#: The rows of a table that wait to be written together.
+_MOST_HELD = 256
 
 #: An offset and a length.
 Span = tuple[int, int]
@@ -68,3 +72,48 @@ class SpooledRows:
             for span, dtype, first, last in self.parts
             if first < orders.stop and last >= orders.start
         ]
+
+
+#: Gives a column of integers, wherever it is kept.
+Column = Callable[[], Ints]
+
+
+class Table:
+    """Rows of integers that are added in turn, and read by column. All but the last few are in the spool."""
+
+    __slots__ = ("_held", "_spans", "_spooled", "first", "last", "spool")
+
+    def __init__(self, spool: Spool, rows: Ints) -> None:
+        self.spool = spool
+        #: For each run of rows in the spool: its offset, and how many they are. It is kept column after column.
+        self._spans: list[tuple[int, int]] = []
+        self._spooled = 0
+        self.first: list[int] = rows[0].tolist()
+        self._hold(rows)
+
+    def __len__(self) -> int:
+        return self._spooled + len(self._held)
+
+    def extend(self, rows: Ints) -> None:
+        self._hold(np.concatenate([self._held, rows]))
+
+    def _hold(self, rows: Ints) -> None:
+        self._held = rows
+        self.last: list[int] = rows[-1].tolist()
+        if len(rows) >= _MOST_HELD:
+            self._spans.append((self.spool.write(rows.T.tobytes())[0], len(rows)))
+            self._spooled += len(rows)
+            self._held = rows[:0].copy()
+
+    def column(self, at: int) -> Ints:
+        if not self._spans:
+            return self._held[:, at]
+        parts = [self.spool.read((offset + 8 * at * count, 8 * count)) for offset, count in self._spans]
+        return np.frombuffer(b"".join([*parts, self._held[:, at].tobytes()]), np.int64)
+
+    def rows(self) -> Ints:
+        return np.column_stack([self.column(at) for at in range(len(self.first))]) if self._spans else self._held
+
+
+def kept(spool: Spool, values: Ints) -> Column:
+    return partial(Table(spool, values[:, None]).column, 0)

@@ -34,6 +34,15 @@ class Layout:
     def timers(self) -> frozenset[str]:
         return frozenset(name for name, unit in zip(self.metrics, self.units, strict=True) if unit == "ns")
 
+    @cached_property
+    def count_columns(self) -> dict[str, int]:
+        """Each metric's total is in the column after its count."""
+        return {name: 2 + 2 * at for at, name in enumerate(self.metrics)}
+
+    @cached_property
+    def value_columns(self) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.counters, self.first_value)}
+
     def counts(self, rows: Ints) -> Ints:
         return rows[..., 2 : self.first_value : 2]
 

@@ -93,7 +93,7 @@ def _summary(task: _Task) -> RunSummary:
         try:
             loaded = load_sources(files.sources, files.paths, task.flags, task.settings, [])
             loaded = loaded.only(choice.workers, choice.segment, choice.attempt)
-            return summarise(files.name, loaded.run, explain(loaded))
+            return summarise(files.name, loaded.run, explain(loaded, every_metric=False))
         except XlalensError as error:
             why = str(error)
         # Whatever one run does, the others still get their answer.

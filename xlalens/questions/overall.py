@@ -19,11 +19,12 @@ def goodput(loaded: Loaded, chips: int | None = None) -> account.Goodput:
     return account.goodput(loaded.run, postmortem(loaded), chips)
 
 
-def explain(loaded: Loaded) -> Explanation:
+def explain(loaded: Loaded, every_metric: bool = True) -> Explanation:
+    """`every_metric` is the report's option."""
     run, ending = loaded.run, postmortem(loaded)
     is_understood = ending.cause or ending.ending == "completed"
     sites = if_shown(lambda: recompiles(run))
-    ask_report = partial(build_report, run, Options(), sites)
+    ask_report = partial(build_report, run, Options(every_metric=every_metric), sites)
     # Where nothing at all is understood, the report's own error says what would be.
     report = if_shown(ask_report) if is_understood else ask_report()
     return explanation(ending, if_shown(lambda: account.goodput(run, ending)), report, sites)

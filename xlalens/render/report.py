@@ -5,8 +5,8 @@ from pathlib import PurePath
 
 from xlalens.analysis.report.findings.finding import Finding
 from xlalens.analysis.report.headline import Headline
+from xlalens.analysis.report.pooling import MetricSummary
 from xlalens.analysis.report.result import Report, SegmentReport, WorkerReport
-from xlalens.analysis.report.samples import MetricSummary
 from xlalens.model.metrics import COMPILE, EXECUTE, STEP_TIME
 from xlalens.model.wording import digits, duration, percent, plural, size, workers_named
 from xlalens.render.document import Block, Heading, Item, Paragraph, Table, Tone, closing, place, span, tight

@@ -17,7 +17,7 @@ import pytest
 
 from xlalens.analysis.check.budgets import Measured, judge, parse_budgets
 from xlalens.analysis.report.figures import ProcessFigures, fallback_ops, process_figures
-from xlalens.analysis.report.samples import Percentile
+from xlalens.analysis.report.pooling import Percentile
 from xlalens.model.common import XlalensError
 from xlalens.model.metrics import CACHE_HITS, FAMILIES, HEADLINE
 from xlalens.render.check import layout_verdicts

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from xlalens.analysis.report.figures import ProcessFigures, fallback_ops
-from xlalens.analysis.report.samples import Percentile
+from xlalens.analysis.report.pooling import Percentile
 from xlalens.analysis.results import Result
 from xlalens.model.common import XlalensError
 from xlalens.model.memory import parse_size

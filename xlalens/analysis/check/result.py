@@ -8,8 +8,8 @@ from dataclasses import replace
 from xlalens.analysis.check.budgets import Budget, Check, Measured, judge
 from xlalens.analysis.goodput.result import goodput
 from xlalens.analysis.postmortem.result import postmortem
+from xlalens.analysis.report.pooling import Percentile, percent_key
 from xlalens.analysis.report.result import Options, Report, build_report
-from xlalens.analysis.report.samples import Percentile, percent_key
 from xlalens.model.common import XlalensError
 from xlalens.model.metrics import FAMILIES
 from xlalens.model.run import Run

@@ -12,8 +12,9 @@ from xlalens.analysis.pace import Pace
 from xlalens.analysis.report.headline import summarise_run
 from xlalens.analysis.report.line_samples import compile_samples, step_samples
 from xlalens.analysis.report.pod import Pod
+from xlalens.analysis.report.pooling import summarise
 from xlalens.analysis.report.process import Reports
-from xlalens.analysis.report.samples import Samples, summarise
+from xlalens.analysis.report.samples import Samples
 from xlalens.model.charts import Chart, Curves, HeatMap, Values
 from xlalens.model.common import XlalensError, natural
 from xlalens.model.metrics import COMPILE, EXECUTE, STEP_TIME

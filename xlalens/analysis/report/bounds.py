@@ -14,6 +14,7 @@ from xlalens.model.printing import margin, margins
 #: A curve with more levels than this is folded into a histogram, rounding outwards by at most 0.1%.
 MOST_LEVELS = 50_000
 _FOLDED_BITS = 11
+_BINS_PER_BIT = 1 << (_FOLDED_BITS - 1)
 #: Up to so many samples a level, it is quicker to list every sample.
 _SPARSE = 2
 _ONE_EACH = np.arange(1, MOST_LEVELS + 1)
@@ -45,7 +46,7 @@ class Curve:
         both = values << bits
         both |= weights
         both.sort()
-        return cls(both >> bits, (both & (1 << bits) - 1).cumsum())
+        return cls(both >> bits, (both & ((1 << bits) - 1)).cumsum())
 
     @classmethod
     def pooled(cls, curves: Sequence[Curve]) -> Curve:
@@ -67,8 +68,9 @@ class Curve:
     def samples(self) -> Ints:
         return self.values if self.count == len(self.values) else self.values.repeat(self.weights)
 
-    def at(self, ranks: Ints) -> Ints:
-        return self.values.take(ranks if self.count == len(self.values) else self.ends.searchsorted(ranks, "right"))
+    def at(self, ranks: list[int]) -> list[int]:
+        levels = ranks if self.count == len(self.values) else self.ends.searchsorted(ranks, "right").tolist()
+        return list(map(self.values.item, levels))
 
     def with_(self, other: Curve, pick: Callable[[Ints, Ints], Ints]) -> Curve:
         """Rank by rank, one of this curve and another of the same length."""
@@ -81,15 +83,30 @@ class Curve:
         others = (is_others.cumsum() - is_others)[first]
         return Curve(pick(self.values[first - others], other.values[others]), ends[first])
 
+    def distinct(self) -> Curve:
+        """The same, with one level for each value."""
+        last = np.append(self.values[1:] != self.values[:-1], True)
+        return Curve(self.values[last], self.ends[last])
+
     def folded(self, upwards: bool) -> Curve:
         if len(self.values) <= MOST_LEVELS:
             return self
-        values = self.values
-        if np.count_nonzero(np.diff(values)) >= MOST_LEVELS:
-            shift = np.maximum(np.frexp(values)[1] - _FOLDED_BITS, 0)
-            values = -(-values >> shift << shift) if upwards else values >> shift << shift
-        last = np.append(values[1:] != values[:-1], True)
-        return Curve(values[last], self.ends[last])
+        curve = self.distinct()
+        if len(curve.values) <= MOST_LEVELS:
+            return curve
+        return Curve(value_of_bin(bin_of(curve.values, upwards)), curve.ends).distinct()
+
+
+def bin_of(values: Ints, upwards: bool) -> Ints:
+    """The number of each value's bin in a histogram that keeps its leading bits."""
+    shift = np.maximum(np.frexp(values)[1] - _FOLDED_BITS, 0).astype(np.int64)
+    leading = -(-values >> shift) if upwards else values >> shift
+    return np.asarray(shift * _BINS_PER_BIT + leading)
+
+
+def value_of_bin(bins: Ints) -> Ints:
+    shift = np.maximum(bins // _BINS_PER_BIT - 1, 0)
+    return np.asarray((bins - shift * _BINS_PER_BIT) << shift)
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,8 +140,10 @@ class Envelope:
     def percentiles(self, percents: Sequence[float]) -> list[tuple[int, int, int]]:
         """The estimate, the low bound and the high bound of each."""
         count = self.count
-        ranks = np.array([min(int(percent / 100 * count), count - 1) for percent in percents], np.int64)
-        found = zip(*[curve.at(ranks).tolist() for curve in (self.guess, self.low, self.high)], strict=True)
+        ranks = [min(int(percent / 100 * count), count - 1) for percent in percents]
+        if self.low is self.high:
+            return [(value, value, value) for value in self.low.at(ranks)]
+        found = zip(self.guess.at(ranks), self.low.at(ranks), self.high.at(ranks), strict=True)
         return [(min(max(guess, low), high), low, high) for guess, low, high in found]
 
     def narrowed(self, other: Envelope) -> Envelope | None:

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median_low
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from xlalens.analysis.hlo.programs import largest_program
 from xlalens.analysis.pace import Pace
@@ -99,17 +99,18 @@ class AttemptReport:
     compile_time: int | None
 
 
-def spread(values: "pd.Series[float]") -> Spread | None:
-    """Over a series that is indexed by worker."""
-    known = values.dropna()
-    if known.empty:
+def spread(values: Sequence[tuple[str, int | None]]) -> Spread | None:
+    """Over values that each come after their worker."""
+    known = [(worker, value) for worker, value in values if value is not None]
+    if not known:
         return None
-    return Spread(int(known.min()), int(known.quantile(0.5, "lower")), int(known.max()), str(known.idxmax()))
+    worker, most = max(known, key=lambda pair: pair[1])
+    return Spread(min(value for _, value in known), median_low(value for _, value in known), most, worker)
 
 
 def _median(values: Sequence[float | None]) -> int | None:
-    known = sorted(value for value in values if value is not None)
-    return round(known[(len(known) - 1) // 2]) if known else None
+    known = [value for value in values if value is not None]
+    return round(median_low(known)) if known else None
 
 
 @dataclass(frozen=True)
@@ -146,8 +147,6 @@ def _lanes(pod: Pod, processes: Sequence[Process]) -> list[list[Process]]:
 def _headline(pod: Pod, figures: dict[Process, _Figures]) -> Headline:
     latest = pod.latest
     lanes = _lanes(pod, latest)
-    rows = [{"steps": distinct_steps(lane)} | {name: _sum(lane, name, figures) for name in _SUMMED} for lane in lanes]
-    table = pd.DataFrame(rows, [lane[-1].worker for lane in lanes], ["steps", *_SUMMED], float)
     states = {figures[each].warm_up for each in latest}
     state: WarmUp = "unknown"
     if "ongoing" in states:
@@ -175,14 +174,15 @@ def _headline(pod: Pod, figures: dict[Process, _Figures]) -> Headline:
         step_line=leader.progress[0].example if leader and counted_by_lines else None,
         warm_up=state,
         warm_up_step=max(ended) if ended and state == "ended" else None,
-        step_time=spread(pd.Series([time for _, time in step_times], [worker for worker, _ in step_times], float)),
+        step_time=spread(step_times),
         step_time_from=step_time_from if step_times else None,
         throughput=round(float(np.median(rates)), 2) if rates else None,
         throughput_unit=next(units, "a second") if rates else None,
         loss=next((_loss(lane) for lane in lanes if leader in lane), None),
         peak_memory=largest.figures.peak if largest and largest.figures else None,
         largest_program=largest.name if largest else None,
-        **{name: spread(table[name]) for name in ("steps", *_SUMMED)},
+        steps=spread([(lane[-1].worker, distinct_steps(lane)) for lane in lanes]),
+        **{name: spread([(lane[-1].worker, _sum(lane, name, figures)) for lane in lanes]) for name in _SUMMED},
     )
 
 

@@ -53,4 +53,4 @@ def step_samples(pace: Pace, skip_steps: int) -> Samples | None:
     usual = np.rint((typical or 0) * SECOND * intervals.steps).astype(np.int64)
     guesses = np.where((usual > 0) & (least <= usual) & (usual <= most), usual, sums)
     envelope = from_sums(intervals.steps, least, guesses // intervals.steps, most)
-    return Samples("ns", int(intervals.steps.sum()), int(sums.sum()), envelope, envelope)
+    return Samples.within(envelope, int(sums.sum()))

@@ -4,9 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Any
-
-import pandas as pd
 
 from xlalens.analysis.recompiles.result import Recompiles
 from xlalens.analysis.report.figures import ProcessFigures
@@ -16,8 +13,9 @@ from xlalens.analysis.report.headline import AttemptReport, Headline, summarise_
 from xlalens.analysis.report.line_samples import Found, compile_samples, step_samples
 from xlalens.analysis.report.notes import HOW_TO_LOG_JAX, notes_on
 from xlalens.analysis.report.pod import Pod, pod_of
-from xlalens.analysis.report.samples import MetricSummary, summarise
+from xlalens.analysis.report.pooling import MetricSummary
 from xlalens.analysis.report.skipping import can_skip, figures_of, remainder
+from xlalens.analysis.report.summaries import Share, summaries_of
 from xlalens.analysis.results import Result
 from xlalens.analysis.unread import nothing_found, unread_files
 from xlalens.model.common import XlalensError, natural
@@ -46,6 +44,8 @@ class Options:
     window: int = DEFAULT_WINDOW
     #: For a comparison with a report that the first release stored, which took each sync for a step.
     count_syncs: bool = False
+    #: False leaves out the metrics that the text doesn't show, which are most of the work.
+    every_metric: bool = True
 
     def __post_init__(self) -> None:
         if not self.percentiles or not all(0 <= percent <= 100 for percent in self.percentiles):
@@ -114,23 +114,20 @@ def build_report(run: Run, options: Options, recompiles: Recompiles | None = Non
     by_segment = _count_servers_once(
         {segment: own for process, rest in remainders.items() for segment, own in zip(process.segments, rest.samples)}  # noqa: B905
     )
-    owned = [(segment.worker, own) for segment, own in by_segment.items()]
-    owned += ((process.worker, own) for process, own in compile_samples(pod, skipped))
     step_times, of_paces = _from_paces(pod, skipped)
-    owned += step_times
-    by_worker: dict[str, list[Found]] = {
-        worker: [] for worker in sorted({each.worker for each in run.processes}, key=natural)
-    }
-    for worker, own in owned:
-        by_worker[worker].append(own)
-    metrics = _summaries([own for _, own in owned], options)
-    if options.metrics and not metrics:
-        known = sorted({name for _, own in owned for name in own})
-        raise XlalensError(f"No metric matches {listed(options.metrics)}. The log has: {', '.join(known) or 'none'}.")
-    counters = pd.DataFrame(
-        [each.counters for each in remainders.values()], [each.worker for each in remainders], dtype="Int64"
-    )
-    worker_counters = {worker: _known(row) for worker, row in counters.groupby(level=0).sum(min_count=1).iterrows()}
+    workers = sorted({each.worker for each in run.processes}, key=natural)
+    by_worker: dict[str, list[Share]] = {worker: [] for worker in workers}
+    for segment, own in by_segment.items():
+        by_worker[segment.worker].append((segment, own))
+    for worker, own in (*((each.worker, own) for each, own in compile_samples(pod, skipped)), *step_times):
+        by_worker[worker].append((None, own))
+    names = _names({name for shares in by_worker.values() for _, own in shares for name in own}, options)
+    shown = _shown(names, options)
+    summarised = names if options.every_metric else sorted(shown)
+    summaries = summaries_of(by_worker, summarised, names if options.metrics else HEADLINE, options.percentiles)
+    counters: defaultdict[str, list[dict[str, int]]] = defaultdict(list)
+    for process, rest in remainders.items():
+        counters[process.worker].append(rest.counters)
     processes = {process: figures_of(process, remainders.get(process), skipped) for process in run.processes}
     steps, segment_steps = _worker_steps(run, processes), _segment_steps(run)
     summary, attempts = summarise_run(pod)
@@ -139,24 +136,17 @@ def build_report(run: Run, options: Options, recompiles: Recompiles | None = Non
         summary=summary,
         attempts=attempts,
         skipped_steps=skipped,
-        metrics=metrics,
-        counters=_known(counters.sum()),
+        metrics=summaries.pod,
+        counters=_added([each.counters for each in remainders.values()]),
         processes=list(processes.values()),
-        segments=[_segment(each, segment_steps.get(each), by_segment[each], options) for each in run.segments],
+        segments=[_segment(each, segment_steps.get(each), summaries.segments[each]) for each in run.segments],
         workers=[
-            WorkerReport(
-                worker,
-                run.host_of(worker),
-                run.slot_of(worker),
-                steps.get(worker),
-                _summaries(own, options),
-                worker_counters.get(worker, {}),
-            )
-            for worker, own in by_worker.items()
+            WorkerReport(each, run.host_of(each), run.slot_of(each), steps.get(each), metrics, _added(counters[each]))
+            for each, metrics in summaries.workers.items()
         ],
         findings=find(pod, of_paces),
         notes=notes,
-        shown=_shown(metrics, options),
+        shown=shown,
         pod=pod,
         options=options,
     )
@@ -173,20 +163,24 @@ def _from_paces(pod: Pod, skipped: int) -> tuple[list[tuple[str, Found]], list[t
     return samples, findings
 
 
-def _shown(metrics: dict[str, MetricSummary], options: Options) -> list[str]:
+def _names(known: set[str], options: Options) -> list[str]:
+    """Those of the log's metrics that were asked for."""
+    names = sorted(known)
+    if not options.metrics:
+        return names
+    matching = [name for name in names if any(fnmatchcase(name, glob) for glob in options.metrics)]
+    if not matching:
+        raise XlalensError(f"No metric matches {listed(options.metrics)}. The log has: {', '.join(names) or 'none'}.")
+    return matching
+
+
+def _shown(names: list[str], options: Options) -> list[str]:
     if options.metrics:
-        return list(metrics)
-    for names in ((*HEADLINE, STEP_TIME), SERVER_COMPILE + SERVER_EXECUTE):
-        if found := [name for name in names if name in metrics]:
+        return names
+    for family in ((*HEADLINE, STEP_TIME), SERVER_COMPILE + SERVER_EXECUTE):
+        if found := [name for name in family if name in names]:
             return found
-    return list(metrics)
-
-
-def _summaries(found: Sequence[Found], options: Options) -> dict[str, MetricSummary]:
-    names = sorted({name for own in found for name in own})
-    if options.metrics:
-        names = [name for name in names if any(fnmatchcase(name, glob) for glob in options.metrics)]
-    return {name: summarise([own[name] for own in found if name in own], options.percentiles) for name in names}
+    return names
 
 
 def _worker_steps(run: Run, figures: dict[Process, ProcessFigures]) -> dict[str, int]:
@@ -207,16 +201,10 @@ def _segment_steps(run: Run) -> dict[Segment, int]:
     return {segment: int(steps[-1]) for each in run.processes for segment, steps in each.steps_by_segment().items()}
 
 
-def _segment(segment: Segment, steps: int | None, found: Found, options: Options) -> SegmentReport:
-    shown = {name: each for name, each in found.items() if name in HEADLINE or options.metrics}
+def _segment(segment: Segment, steps: int | None, metrics: dict[str, MetricSummary]) -> SegmentReport:
+    file, line = segment.place(0)
     return SegmentReport(
-        segment.worker,
-        segment.number,
-        segment.attempt,
-        *segment.place(0),
-        len(segment.orders),
-        steps,
-        _summaries([shown], options),
+        segment.worker, segment.number, segment.attempt, file, line, len(segment.orders), steps, metrics
     )
 
 
@@ -225,14 +213,21 @@ def _count_servers_once(found: dict[Segment, Found]) -> dict[Segment, Found]:
     best: dict[tuple[str, str], Segment] = {}
     for segment in found:
         for name, metric in segment.metrics.items():
+            if not metric.server:
+                continue
             known = best.get((segment.worker, name))
-            if metric.server and (not known or metric.count >= known.metrics[name].count):
+            if not known or metric.count >= known.metrics[name].count:
                 best[segment.worker, name] = segment
+    if not best:
+        return found
     return {
         segment: {name: each for name, each in own.items() if best.get((segment.worker, name), segment) is segment}
         for segment, own in found.items()
     }
 
 
-def _known(counters: "pd.Series[Any]") -> dict[str, int]:
-    return {str(name): int(value) for name, value in counters.dropna().sort_index().items()}
+def _added(counters: list[dict[str, int]]) -> dict[str, int]:
+    added: Counter[str] = Counter()
+    for own in counters:
+        added.update(own)
+    return dict(sorted(added.items()))

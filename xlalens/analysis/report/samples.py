@@ -1,49 +1,30 @@
-"""A metric's count, total and percentiles, for one segment and for many together."""
+"""A metric's count and total in one segment, and the bounds on its samples."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xlalens.analysis.report.bounds import Envelope, from_report, from_series
-from xlalens.model.arrays import rises
+from xlalens.model.arrays import Ints, rises
 from xlalens.model.common import Problem
 from xlalens.model.metrics import Unit
 from xlalens.model.segments import Segment
 
-
-@dataclass(frozen=True, slots=True)
-class Percentile:
-    """An estimate, with `low <= true <= high` among the `samples` that it covers."""
-
-    value: int
-    low: int
-    high: int
-    covers: Literal["all", "recent"]
-    samples: int
+#: The bounds of more samples are worked out anew each time, as those of a long run's don't all fit in memory.
+_MOST_KEPT = 256
+#: A report's samples that are this small a share of all move no percentile that matters.
+_NEGLIGIBLE = 0.001
 
 
-@dataclass(frozen=True, slots=True)
-class MetricSummary:
-    unit: Unit
-    count: int
-    total: int
-    percentiles: dict[str, Percentile]
-    #: The same over each process's last samples, where that is a part of what `percentiles` covers.
-    recent: dict[str, Percentile] | None = None
-
-    def sharpest(self) -> dict[str, Percentile]:
-        """The percentiles of all samples, unless the recent ones are known much better."""
-        every, recent = (
-            sum(is_sharp(each.low, each.high) for each in found.values())
-            for found in (self.percentiles, self.recent or {})
-        )
-        return self.recent if self.recent and recent > 1.2 * every else self.percentiles
+class Bounds(NamedTuple):
+    #: None when the log speaks only of the recent samples.
+    every: Envelope | None
+    recent: Envelope | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,19 +34,21 @@ class Samples:
     unit: Unit
     count: int
     total: int
-    #: None when the log speaks only of the recent samples.
-    every: Envelope | None
-    recent: Envelope | None
+    bounds: Callable[[], Bounds]
+
+    @classmethod
+    def within(cls, envelope: Envelope, total: int) -> Samples:
+        """Durations, all of which an envelope covers."""
+        return cls("ns", envelope.count, total, _Known(Bounds(envelope, envelope)))
 
     @classmethod
     def exact(cls, values: ArrayLike) -> Samples:
         samples = np.asarray(values, np.int64)
-        envelope = Envelope.exact(samples)
-        return cls("ns", len(samples), int(samples.sum()), envelope, envelope)
+        return cls.within(Envelope.exact(samples), int(samples.sum()))
 
     def percentile(self, percent: float) -> tuple[int, int, int] | None:
         """The estimate and its bounds, from whichever envelope pins it better."""
-        found = [each.percentiles([percent])[0] for each in (self.every, self.recent) if each and each.count]
+        found = [each.percentiles([percent])[0] for each in self.bounds() if each and each.count]
         return next((each for each in found if is_sharp(each[1], each[2])), found[-1] if found else None)
 
 
@@ -74,69 +57,97 @@ def is_sharp(low: int, high: int) -> bool:
     return high <= 4 * low
 
 
-@lru_cache(64)
-def percent_key(percent: float) -> str:
-    return f"{percent:g}"
-
-
 def samples_of(segment: Segment, name: str, window: int, problems: list[Problem]) -> Samples:
-    metric, track = segment.metrics[name], segment.tracks.get(name)
-    if not metric.count:
-        return Samples(metric.unit, 0, 0, None, None)
-    older = max(metric.count - window, 0)
-    in_series = track is not None and len(track.counts) > 1 and np.count_nonzero(rises(track.counts)) > 1
-    pinned = from_report(metric, window) if metric.percentiles else None
-    recent = every = pinned
-    if in_series or not pinned:
-        counts = np.concatenate([[0], track.counts if track else [metric.count]])
-        totals = np.concatenate([[0], track.totals if track else [metric.total]])
-        every = from_series(counts, totals, metric.unit)
-        recent = from_series(counts, totals, metric.unit, after=older) if older else every
-        if pinned and (pinned := pinned.narrowed(recent)):
-            recent = pinned
-            if older:
-                pinned = Envelope.pooled([from_series(counts, totals, metric.unit, up_to=older), recent])
-                # The two can't disagree, except by the rounding of a folded curve.
-                every = pinned.narrowed(every) or every
-            else:
-                every = recent
-    elif older:
-        every = None
-    if metric.percentiles and not pinned and not metric.server:
-        message = (
-            f"the percentiles of {name} contradict its totals, so only the totals were used. "
-            "If the job set XLA_METRICS_SAMPLES, give that as --window"
-        )
-        problems.append(Problem(segment.files[name], metric.line, message))
-    return Samples(metric.unit, metric.count, metric.total, every, recent)
+    """Percentiles that can't be right are added to `problems` when their bounds are first asked for."""
+    metric = segment.metrics[name]
+    return Samples(metric.unit, metric.count, metric.total, _Reported(segment, name, window, problems))
 
 
 def samples_after(segment: Segment, name: str, report: int) -> Samples:
     """The samples that came after one of the segment's reports."""
     track = segment.tracks[name]
-    counts, totals = track.counts[report:], track.totals[report:]
-    envelope = from_series(counts, totals, track.unit)
-    return Samples(track.unit, int(counts[-1] - counts[0]), int(totals[-1] - totals[0]), envelope, envelope)
+    counts, totals = track.counts, track.totals
+    count, total = int(counts[-1] - counts[report]), int(totals[-1] - totals[report])
+    return Samples(track.unit, count, total, _After(segment, name, report))
 
 
-def summarise(parts: Sequence[Samples], percents: Sequence[float]) -> MetricSummary:
-    """Pools the bounds of all samples. Percentiles are never averaged."""
-    unit, count, total = parts[0].unit, sum(part.count for part in parts), sum(part.total for part in parts)
-    used = [part for part in parts if part.count]
-    if not used or not percents:
-        return MetricSummary(unit, count, total, {})
-    every = [part.every for part in used if part.every]
-    recent = [part.recent for part in used if part.recent]
-    if len(every) < len(used):
-        return MetricSummary(unit, count, total, _percentiles(recent, percents, "recent"))
-    partial = sum(each.count for each in recent) < count
-    last = _percentiles(recent, percents, "recent") if partial else None
-    return MetricSummary(unit, count, total, _percentiles(every, percents, "all"), last)
+@dataclass(frozen=True, slots=True)
+class _Known:
+    bounds: Bounds
+
+    def __call__(self) -> Bounds:
+        return self.bounds
 
 
-def _percentiles(
-    envelopes: list[Envelope], percents: Sequence[float], covers: Literal["all", "recent"]
-) -> dict[str, Percentile]:
-    pooled = Envelope.pooled(envelopes)
-    found = zip(percents, pooled.percentiles(percents), strict=True)
-    return {percent_key(percent): Percentile(*bounds, covers, pooled.count) for percent, bounds in found}
+@dataclass(frozen=True, slots=True)
+class _After:
+    segment: Segment
+    name: str
+    report: int
+
+    def __call__(self) -> Bounds:
+        track = self.segment.tracks[self.name]
+        envelope = from_series(track.counts[self.report :], track.totals[self.report :], track.unit)
+        return Bounds(envelope, envelope)
+
+
+@dataclass(slots=True)
+class _Reported:
+    segment: Segment
+    name: str
+    window: int
+    #: None once it has been checked.
+    problems: list[Problem] | None
+    kept: Bounds | None = None
+
+    def __call__(self) -> Bounds:
+        if self.kept:
+            return self.kept
+        metric = self.segment.metrics[self.name]
+        bounds, used_percentiles = _bounds(self.segment, self.name, self.window)
+        if (
+            self.problems is not None
+            and metric.count
+            and metric.percentiles
+            and not (used_percentiles or metric.server)
+        ):
+            message = (
+                f"the percentiles of {self.name} contradict its totals, so only the totals were used. "
+                "If the job set XLA_METRICS_SAMPLES, give that as --window"
+            )
+            self.problems.append(Problem(self.segment.files[self.name], metric.line, message))
+        self.problems = None
+        if metric.count <= _MOST_KEPT:
+            self.kept = bounds
+        return bounds
+
+
+def _bounds(segment: Segment, name: str, window: int) -> tuple[Bounds, bool]:
+    """Also says whether the last report's percentiles went into them."""
+    metric, track = segment.metrics[name], segment.tracks.get(name)
+    if not metric.count:
+        return Bounds(None, None), False
+    older = max(metric.count - window, 0)
+    pinned = from_report(metric, window) if metric.percentiles else None
+    counts = track.counts if track else np.array([metric.count])
+    if pinned and (len(counts) == 1 or np.count_nonzero(rises(counts)) < 2):
+        return Bounds(None if older else pinned, pinned), True
+    counts, totals = np.append(0, counts), np.append(0, track.totals if track else metric.total)
+    recent = from_series(counts, totals, metric.unit, after=older)
+    narrowed = pinned.narrowed(recent) if pinned else None
+    if not older:
+        return Bounds(narrowed or recent, narrowed or recent), bool(narrowed)
+    if not narrowed:
+        return Bounds(from_series(counts, totals, metric.unit), recent), False
+    every = Envelope.pooled([from_series(counts, totals, metric.unit, up_to=older), narrowed])
+    if _samples_across(counts, older) > _NEGLIGIBLE * metric.count:
+        # The two can't disagree, except by the rounding of a folded curve.
+        whole = from_series(counts, totals, metric.unit)
+        every = every.narrowed(whole) or whole
+    return Bounds(every, narrowed), True
+
+
+def _samples_across(counts: Ints, ordinal: int) -> int:
+    """The samples of the report within which this one lies, whose sum is lost by a cut there."""
+    after = min(int(counts.searchsorted(ordinal)), len(counts) - 1)
+    return 0 if counts[after] == ordinal else int(counts[after] - counts[after - 1])

@@ -62,7 +62,8 @@ def remainder(reports: Reports, steps: int) -> Remainder:
     for segment, whole in zip(reports.segments, reports.samples, strict=True):
         at = min(report, len(segment.orders) - 1)
         samples.append({name: whole[name] if at < 0 else samples_after(segment, name, at) for name in segment.tracks})
-        for name, values in segment.counts.items():
+        for name, column in segment.counts.items():
+            values = column()
             counters[name] += int(values[-1] - (values[at] if at >= 0 else 0))
         report -= len(segment.orders)
     return Remainder(reports, skipped, samples, dict(counters))

@@ -113,7 +113,7 @@ def slow_execute(process: Reports) -> Finding | None:
 
 def _at_least(process: Reports, family: tuple[str, ...]) -> int:
     """The least that the largest sample can be."""
-    envelopes = [each for part in process.parts(family) for each in (part.every, part.recent) if each and each.count]
+    envelopes = [each for part in process.parts(family) for each in part.bounds() if each and each.count]
     return max((int(each.low.values[-1]) for each in envelopes), default=0)
 
 

@@ -1,8 +1,7 @@
 """Workers that are out of line with the rest of the pod."""
 
 from collections.abc import Iterator
-
-import pandas as pd
+from statistics import median_low
 
 from xlalens.analysis.counts import FIRST_STEPS
 from xlalens.analysis.report.findings.finding import Finding
@@ -25,23 +24,22 @@ def stragglers(pod: Pod) -> Iterator[Finding]:
     rows = {worker: typical for worker, each in longest.items() if (typical := _typical(each))}
     if len(rows) < 2:
         return
-    table = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
-    usual = float(table["value"].quantile(0.5, interpolation="lower"))
-    noise = _DEVIATIONS * float((table["value"] - usual).abs().quantile(0.5, interpolation="lower"))
-    slow = table[[_apart(low, usual, noise) for low in table["low"]]]
-    fast = table[[_apart(usual, high, noise) for high in table["high"]]]
-    if len(slow):
+    usual = median_low(value for value, _, _ in rows.values())
+    noise = _DEVIATIONS * median_low(abs(value - usual) for value, _, _ in rows.values())
+    slow = {name: value for name, (value, low, _) in rows.items() if _apart(low, usual, noise)}
+    fast = {name: value for name, (value, _, high) in rows.items() if _apart(usual, high, noise)}
+    if slow:
         advice = (
             "Check that host for another process, a failing or hot chip, and larger batches than its peers get. "
-            + ("With two workers, the slower may only be waiting for the other." if len(table) == 2 else "")
+            + ("With two workers, the slower may only be waiting for the other." if len(rows) == 2 else "")
         )
-        yield _finding(longest, slow, str(slow["value"].idxmax()), usual, advice.strip())
-    if len(fast):
+        yield _finding(longest, slow, max(slow, key=lambda name: slow[name]), usual, advice.strip())
+    if fast:
         advice = (
             "Waiting in a collective counts as execute time, so the shortest executions belong to the worker that "
             "arrives last. Check that host's input pipeline, CPU load and logging."
         )
-        yield _finding(longest, fast, str(fast["value"].idxmin()), usual, advice)
+        yield _finding(longest, fast, min(fast, key=lambda name: fast[name]), usual, advice)
 
 
 def _name(process: Reports) -> str:
@@ -62,13 +60,13 @@ def _apart(larger: float, smaller: float, noise: float) -> bool:
     return any(larger >= ratio * smaller and gap >= max(least, noise * (ratio < 2)) for ratio, least in _OUT_OF_LINE)
 
 
-def _finding(longest: dict[str, Reports], odd: pd.DataFrame, worst: str, usual: float, advice: str) -> Finding:
-    workers, process = sorted({longest[name].worker for name in odd.index}, key=natural), longest[worst]
-    value = float(odd["value"][worst])
+def _finding(longest: dict[str, Reports], odd: dict[str, int], worst: str, usual: float, advice: str) -> Finding:
+    workers, process = sorted({longest[name].worker for name in odd}, key=natural), longest[worst]
+    value = odd[worst]
     ratio = f"{digits(max(value, usual) / max(min(value, usual), 1))} times {'slower' if value > usual else 'faster'}"
     verb = "executes" if len(odd) == 1 else "execute up to"
     message = (
-        f"{capital(workers_named(odd.index))} {verb} {ratio} than the pod: "
+        f"{capital(workers_named(odd))} {verb} {ratio} than the pod: "
         f"a median of {duration(value)} against {duration(usual)}."
     )
     cost = int(abs(value - usual) * process.count(EXECUTE))
