@@ -10,6 +10,9 @@ import numpy as np
 from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 
+#: Bytes. A longer stream is worth a search of its own.
+_BUNDLE = 256 << 10
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -34,7 +37,7 @@ class Bundle:
         return [own[share] for share in self.shares(lines)]
 
 
-def bundled(streams: Iterable[Stream], size: int = 256 << 10) -> Iterator[Bundle]:
+def bundled(streams: Iterable[Stream], size: int = _BUNDLE) -> Iterator[Bundle]:
     """Bundles of at most so many bytes, or of one stream."""
     held: list[Stream] = []
     room = size

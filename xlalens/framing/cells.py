@@ -41,6 +41,25 @@ def words(text: bytes, offsets: Ints) -> Words:
     return found
 
 
+def pairs(text: bytes, offsets: Ints) -> NDArray[np.uint16]:
+    """The two bytes at each offset, the first as the lower. At the very end, the last two."""
+    if len(text) < 2:
+        return np.zeros(len(offsets), np.uint16)
+    found: NDArray[np.uint16] = _blocks(text, 2, "<u2")[np.minimum(offsets, len(text) - 2)]
+    return found
+
+
+def changed(text: bytes, starts: Ints, width: int) -> Ints:
+    """Which of some rising offsets may have other bytes, of so many, than the offset before."""
+    inside = int(starts.searchsorted(len(text) - width, "right"))
+    found = _blocks(text, width)[starts[:inside]].view(np.uint32).reshape(inside, width // 4)
+    differs = np.ones(len(starts), bool)
+    differs[1:inside] = False
+    for column in found.T:
+        differs[1:inside] |= column[1:] != column[:-1]
+    return np.flatnonzero(differs)
+
+
 def word(text: bytes) -> np.uint64:
     return np.uint64(int.from_bytes(text[:8], "little"))
 
@@ -50,10 +69,12 @@ def cells(text: bytes, starts: Ints, stops: Ints) -> Bytes:
     lengths = np.minimum(np.maximum(stops - starts, 0), WIDEST)
     width = -(-int(lengths.max(initial=1) or 1) // 8) * 8
     inside = int(starts.searchsorted(len(text) - width, "right"))
-    table = np.zeros((len(starts), width), np.uint8)
-    table.view(f"V{width}")[:inside, 0] = _blocks(text, width)[starts[:inside]]
+    if inside:
+        table = _blocks(text, width)[np.minimum(starts, len(text) - width)].view(np.uint8).reshape(-1, width)
+    else:
+        table = np.zeros((len(starts), width), np.uint8)
     for row, start in enumerate(starts[inside:].tolist(), inside):
-        table[row, : len(text) - start] = np.frombuffer(text[start:], np.uint8)
+        table[row] = np.frombuffer(text[start:].ljust(width, b"\0"), np.uint8)
     wide = table.view(np.uint64)
     wide &= _masks(width).take(lengths, axis=0)
     return table
@@ -90,12 +111,12 @@ def only_lines(stream: Stream, indexes: Ints) -> Stream:
 def distinct(table: Bytes) -> tuple[list[bytes], Ints]:
     """The distinct rows, and each row's index among them."""
     examples, indexes = _examples(table)
-    return _texts(table[examples]), indexes
+    return texts(table[examples]), indexes
 
 
-def _texts(table: Bytes) -> list[bytes]:
-    texts: list[bytes] = table.view(f"S{table.shape[1]}").ravel().tolist()
-    return texts
+def texts(table: Bytes) -> list[bytes]:
+    found: list[bytes] = table.view(f"S{table.shape[1]}").ravel().tolist()
+    return found
 
 
 def _examples(table: Bytes) -> tuple[Ints, Ints]:
@@ -138,7 +159,7 @@ def alike(table: Bytes, describe: Callable[[bytes], Layout | None]) -> Iterator[
     """Has one real row of each form described, and groups the rows whose descriptions are equal and not None."""
     examples, by_form = _examples(_zeroed(table))
     layouts: dict[Layout | None, int] = {}
-    numbers = [layouts.setdefault(describe(text), len(layouts)) for text in _texts(table[examples])]
+    numbers = [layouts.setdefault(describe(text), len(layouts)) for text in texts(table[examples])]
     if list(layouts) == [None]:
         return
     order, edges = groups(np.array(numbers, np.int64)[by_form], len(layouts))
@@ -155,10 +176,10 @@ def _zeroed(table: Bytes) -> Bytes:
     return values
 
 
-def table_of(texts: list[bytes]) -> Bytes:
+def table_of(rows: list[bytes]) -> Bytes:
     """A row for each text, as `cells` gives them."""
-    width = min(-(-max([1, *map(len, texts)]) // 8) * 8, WIDEST)
-    return np.array(texts, f"S{width}").view(np.uint8).reshape(len(texts), width)
+    width = min(-(-max([1, *map(len, rows)]) // 8) * 8, WIDEST)
+    return np.array(rows, f"S{width}").view(np.uint8).reshape(len(rows), width)
 
 
 def one_text(text: bytes) -> Digits:

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from xlalens.framing.cells import Digits, alike, cells, shifted, table_of
+from xlalens.framing.cells import Digits, alike, cells, pairs, shifted, table_of
 from xlalens.framing.loggers import MONTHS, split_prefix
 from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Bools, Bytes, Ints, Rows
@@ -54,26 +54,23 @@ _WIDTH = 56
 def _openings() -> Bools:
     """For a line's first two bytes, whether they can open a time. Most lines are passed over by this."""
     digits = "0123456789"
-    pairs = [first + second for first in f"{digits}[IWEF" for second in digits]
-    pairs += [name[:2] for name in (*MONTHS, *_WEEKDAYS, *_LEVELS)] + [f"[{name[0]}" for name in _LEVELS]
+    known = [first + second for first in f"{digits}[IWEF" for second in digits]
+    known += [name[:2] for name in (*MONTHS, *_WEEKDAYS, *_LEVELS)] + [f"[{name[0]}" for name in _LEVELS]
     openings = np.zeros(1 << 16, bool)
-    openings[[int.from_bytes(pair.encode(), "big") for pair in pairs]] = True
+    openings[[int.from_bytes(pair.encode(), "little") for pair in known]] = True
     return openings
 
 
-def leading_times(text: bytes, starts: Ints, stops: Ints) -> tuple[Ints, Rows]:
-    """Which of these spans may open with a time, and the times of those."""
-    data = np.frombuffer(text, np.uint8)
-    if not len(data):
-        return np.empty(0, np.int64), np.zeros(0, TIME)
-    pairs = data.take(starts, mode="clip").astype(np.uint16) << 8 | data.take(starts + 1, mode="clip")
-    chosen = np.flatnonzero(_openings()[pairs])
-    times = np.zeros(len(chosen), TIME)
-    if len(chosen):
-        table = cells(text, starts[chosen], np.minimum(stops[chosen], starts[chosen] + _WIDTH))
-        for (offset, form), rows, digits in alike(table, _leading):
-            _put(times, rows, read_times(form, shifted(digits, offset)))
-    return chosen, times
+def may_open_with_time(text: bytes, starts: Ints) -> Bools:
+    return _openings().take(pairs(text, starts))
+
+
+def leading_times(text: bytes, starts: Ints, stops: Ints) -> Rows:
+    """The time with which each of these spans opens, if any."""
+    times = np.zeros(len(starts), TIME)
+    for (offset, form), rows, digits in alike(cells(text, starts, np.minimum(stops, starts + _WIDTH)), _leading):
+        _put(times, rows, read_times(form, shifted(digits, offset)))
+    return times
 
 
 def _leading(text: bytes) -> tuple[int, bytes] | None:

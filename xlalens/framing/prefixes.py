@@ -1,18 +1,18 @@
 """Reads the prefixes of a chunk's lines: who wrote each, when, and where its own text starts."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import count, repeat
 
 import numpy as np
 
-from xlalens.framing.cells import cells, distinct, table_of
-from xlalens.framing.clock import field_times, leading_times
+from xlalens.framing.cells import cells, changed, distinct, table_of, texts
+from xlalens.framing.clock import field_times, leading_times, may_open_with_time
 from xlalens.framing.launchers import CONTAINER_STAMP, CUSTOM, STAMP, Launcher, read_label
-from xlalens.framing.stream import Stream, offsets_of_byte
-from xlalens.model.arrays import Bools, Ints, Rows, joined_rows
+from xlalens.framing.stream import Stream
+from xlalens.model.arrays import Bools, Bytes, Ints, Rows, joined_rows
 from xlalens.model.forms import ZEROED
 from xlalens.model.places import UNLABELLED, Label
 from xlalens.model.time import TIME
@@ -25,7 +25,7 @@ _GROUP = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\])|\((?:\?P<\w+>|(?!\?))")
 _WRAPPED = re.compile(rb"[\d.%=; dhmsuKMGTPB]+")
 #: Fewer lines than this are quicker matched one by one.
 _FEW = 2000
-_LONGEST_IN_BULK = 128
+_LONGEST_IN_BULK, _SAMPLE, _MOST_PLACES = 128, 127, 12
 #: A time in whole seconds, and the space after it.
 _TIME, _TIME_WIDTH = re.compile(rb"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d "), 20
 #: How a time can start: with its year, a bracket, or the name of a month.
@@ -43,6 +43,14 @@ def _matcher(known: tuple[Launcher, ...]) -> Callable[[bytes, int, int], re.Matc
     outer = f"{custom}{nested}{{0,3}}|{nested}{{1,4}}" if custom else f"{nested}{{1,4}}"
     labelled = f"(?:{STAMP} ){{0,2}}({outer})(?:{STAMP} ({nested}{{1,3}})|{CONTAINER_STAMP}(?: |$))?"
     return re.compile(f"{_QUOTE}()(?:{labelled}|{CONTAINER_STAMP}(?: |$))".encode(), re.MULTILINE).match
+
+
+@cache
+def _openings(known: tuple[Launcher, ...]) -> Bools:
+    """For each byte, whether a line with a prefix can open with it."""
+    openings = np.zeros(256, bool)
+    openings[list(b">" + _STAMP_OPENINGS + b"".join(launcher.openings for launcher in known))] = True
+    return openings
 
 
 def _timeless(found: re.Match[bytes]) -> bytes:
@@ -79,7 +87,7 @@ class Prefixes:
         self._read_each(candidates)
         # A logger's time counts only where no launcher or container gave one.
         untimed = np.flatnonzero(self._time_indexes == 0)
-        self._take_leading_times(untimed, self.text_starts[untimed])
+        self._take_leading_times(untimed, self.text_starts.take(untimed))
         if len(self.labels) > 1:
             self._rejoin_wrapped()
 
@@ -89,14 +97,19 @@ class Prefixes:
         return joined_rows(self._tables).take(self._time_indexes if lines is None else self._time_indexes[lines])
 
     def _set_times(self, lines: Ints, table: Rows, indexes: Ints) -> None:
-        given = (table["known"] > 0)[indexes]
-        if given.any():
-            self._time_indexes[lines[given]] = sum(map(len, self._tables)) + indexes[given]
+        is_known = table["known"] > 0
+        if not is_known.all():
+            given = is_known.take(indexes)
+            lines, indexes = lines.compress(given), indexes.compress(given)
+        if len(lines):
+            self._time_indexes[lines] = indexes + sum(map(len, self._tables))
             self._tables.append(table)
 
     def _take_leading_times(self, lines: Ints, starts: Ints) -> None:
-        chosen, times = leading_times(self._whole.text, starts, self._whole.starts[lines + 1])
-        self._set_times(lines[chosen], times, np.arange(len(chosen)))
+        chosen = np.flatnonzero(may_open_with_time(self._whole.text, starts))
+        if len(chosen):
+            times = leading_times(self._whole.text, starts[chosen], self._whole.starts[lines[chosen] + 1])
+            self._set_times(lines[chosen], times, np.arange(len(chosen)))
 
     def _unwrap(self, wrapping: Wrapping) -> None:
         self.by_line[:] = [self.labels[label] for label in wrapping.labels]
@@ -107,18 +120,16 @@ class Prefixes:
             )
 
     def _candidates(self) -> Ints:
-        openings = np.zeros(256, bool)
-        openings[list(b">" + _STAMP_OPENINGS + b"".join(launcher.openings for launcher in self._known))] = True
-        first = self._data[self.text_starts]
-        chosen = np.flatnonzero(openings[first])
-        if any(each.name == CUSTOM for each in self._known):
-            return chosen
+        firsts = self._data.take(self.text_starts)
+        chosen = np.flatnonzero(_openings(self._known).take(firsts))
         # Of the lines that open with a capital, only those that go on as `Mar 09` can have a prefix.
-        capital = (first[chosen] >= ord("A")) & (first[chosen] <= ord("Z"))
-        return chosen.compress(~capital | (self._byte_at(self.text_starts[chosen] + 3) == ord(" ")))
+        is_capital = firsts.take(chosen) - np.uint8(ord("A")) < 26
+        if self._known[0].name == CUSTOM or not is_capital.any():
+            return chosen
+        return chosen.compress(~is_capital | (self._byte_at(self.text_starts.take(chosen) + 3) == ord(" ")))
 
-    def _byte_at(self, offsets: Ints) -> Ints:
-        return self._data.take(offsets, mode="clip").astype(np.int64)
+    def _byte_at(self, offsets: Ints) -> Bytes:
+        return self._data.take(offsets, mode="clip")
 
     def _rejoin_wrapped(self) -> None:
         """In a paste, the rest of a long line of percentiles is on a line of its own, without the label."""
@@ -135,6 +146,8 @@ class Prefixes:
                 line += 1
 
     def _read_each(self, lines: Ints) -> None:
+        if not len(lines):
+            return
         whole, known = self._whole, self._known
         stops = whole.starts[lines + 1] - (self._data[whole.starts[lines + 1] - 1] == ord("\n"))
         matches = map(_matcher(known), repeat(whole.text), whole.starts[lines].tolist(), stops.tolist())
@@ -170,46 +183,61 @@ class Prefixes:
         """Most prefixes end just after a line's first `]`, and a chunk has few distinct ones if their times are set
         aside. So each is matched once. Returns the lines that this doesn't settle.
         """
-        text, data = self._whole.text, self._data
-        brackets, starts = np.append(offsets_of_byte(text, ord("]")), len(text)), self._whole.starts[lines]
-        stops = brackets[brackets.searchsorted(starts)] + 2
-        near = (stops - starts < _LONGEST_IN_BULK) & (stops < self._whole.starts[lines + 1])
-        rest, lines, starts, stops = lines[~near], lines[near], starts[near], stops[near]
-        stamped = data[starts] - np.uint8(ord("0")) < 10
-        stamps = cells(text, starts, starts + _TIME_WIDTH * stamped)
-        wide = stamps.view(np.uint64)
-        changes = np.append(True, (wide[1:] != wide[:-1]).any(axis=1))[: len(wide)]
-        written = stamps[changes].view(f"S{stamps.shape[1]}").ravel().tolist()
-        is_time = np.array([bool(_TIME.fullmatch(each)) for each in written], bool)
-        by_time = changes.cumsum() - 1
+        text = self._whole.text
+        starts, stops = self._bracketed(lines)
+        rest = lines[stops == 0]
+        if len(rest):
+            lines, starts, stops = (each.compress(stops > 0) for each in (lines, starts, stops))
+        stamped = self._data.take(starts) - np.uint8(ord("0")) < 10
         label_starts = starts + _TIME_WIDTH * stamped
+        changes = changed(text, starts, _TIME_WIDTH)
+        stamps = cells(text, starts[changes], label_starts[changes])
+        is_time = np.array([bool(_TIME.fullmatch(each)) for each in texts(stamps)], bool)
+        by_time = np.arange(len(changes)).repeat(np.diff(changes, append=len(starts)))
         prefixes, by_prefix = distinct(cells(text, label_starts, stops))
         dated = np.zeros(len(prefixes), bool)
-        dated[by_prefix[stamped]] = True
-        read = [self._settled(prefix, with_time) for prefix, with_time in zip(prefixes, dated.tolist(), strict=True)]
-        labels, lengths = (np.array(column, np.int64)[by_prefix] for column in zip(*read, (0, 0), strict=True))
-        ends = label_starts + lengths
-        sure = (labels >= 0) & (dated[by_prefix] == stamped) & (is_time[by_time] == stamped) & ~self._may_go_on(ends)
-        chosen = lines[sure]
-        self.by_line[chosen], self.text_starts[chosen] = labels[sure], ends[sure]
-        self._set_times(chosen, field_times(stamps[changes]), by_time[sure])
-        return np.sort(np.concatenate([rest, lines[~sure]]))
+        dated[by_prefix.compress(stamped)] = True
+        numbers = [self._settled(prefix, with_time) for prefix, with_time in zip(prefixes, dated.tolist(), strict=True)]
+        labels = np.array(numbers, np.int64).take(by_prefix)
+        sure = (labels >= 0) & (dated.take(by_prefix) == stamped) & (is_time.take(by_time) == stamped)
+        sure &= ~self._may_go_on(stops)
+        if not sure.all():
+            rest = np.sort(np.concatenate([rest, lines[~sure]]))
+            lines, labels, stops, by_time = (each.compress(sure) for each in (lines, labels, stops, by_time))
+        self.by_line[lines], self.text_starts[lines] = labels, stops
+        self._set_times(lines, field_times(stamps), by_time)
+        return rest
+
+    def _bracketed(self, lines: Ints) -> tuple[Ints, Ints]:
+        """Where each line starts, and where the byte after its first `]` ends, or 0.
+
+        Only the places at which a sample of the lines have theirs are tried.
+        """
+        text, starts = self._whole.text, self._whole.starts.take(lines)
+        sample = starts[:: len(starts) // _SAMPLE + 1].tolist()
+        places = Counter(text.find(b"]", start, start + _LONGEST_IN_BULK) - start for start in sample)
+        lengths = np.zeros(len(lines), np.uint8)
+        for place in sorted((place for place, _ in places.most_common(_MOST_PLACES) if place > 0), reverse=True):
+            np.putmask(lengths, self._data[place:].take(starts, mode="clip") == ord("]"), place + 2)
+        stops = starts + lengths
+        stops *= (lengths > 0) & (stops < self._whole.starts[1:].take(lines))
+        return starts, stops
 
     def _may_go_on(self, ends: Ints) -> Bools:
         """Whether what follows a label may be another, or a container's time."""
         data = self._data
-        first = data[ends]
+        first = data.take(ends)
         goes_on: Bools = (
-            (first == ord("[")) | (first == ord("(")) | ((first == ord(" ")) & (data[ends - 1] != ord(" ")))
+            (first == ord("[")) | (first == ord("(")) | ((first == ord(" ")) & (data.take(ends - 1) != ord(" ")))
         )
         years = np.flatnonzero(first == ord("2"))
         goes_on[years] = self._byte_at(ends[years] + 4) == ord("-")
         return goes_on
 
-    def _settled(self, prefix: bytes, with_time: bool) -> tuple[int, int]:
-        """The label's number and its length, or -1."""
+    def _settled(self, prefix: bytes, with_time: bool) -> int:
+        """The label's number, or -1."""
         label = self._whole_label(prefix, with_time)
-        return (self.labels[label], len(prefix)) if label else (-1, 0)
+        return self.labels[label] if label else -1
 
 
 @cache

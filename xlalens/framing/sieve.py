@@ -17,9 +17,8 @@ class Sieve:
     def __init__(self, words: Sequence[bytes]) -> None:
         # The middle of a phrase is rarer than either end, which may be a whole common word.
         middles = [word[(len(word) - SHORTEST) // 2 :] for word in words]
-        self._pieces = np.frombuffer(
-            b"".join(each[at : at + 8] for each in middles for at in range(_STRIDE)), np.uint64
-        )
+        pieces = b"".join(each[at : at + 8] for each in middles for at in range(_STRIDE))
+        self._pieces = np.sort(np.frombuffer(pieces, np.uint64))
         self._table = np.zeros(1 << (64 - int(_SHIFT)), bool)
         self._table[self._pieces * _MIXER >> _SHIFT] = True
 
@@ -36,4 +35,5 @@ class Sieve:
                 found.append((hits + start) * 8 + offset)
         offsets = np.concatenate(found)
         at_any_offset = np.ndarray(max(len(text) - 7, 0), np.uint64, text, strides=(1,))
-        return offsets[np.isin(at_any_offset[offsets], self._pieces)]
+        pieces = at_any_offset[offsets]
+        return offsets[self._pieces.take(self._pieces.searchsorted(pieces), mode="clip") == pieces]

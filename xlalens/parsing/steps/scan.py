@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import compress, groupby, pairwise
 from typing import Any
 
@@ -31,7 +31,7 @@ COLUMNS = {
     "total": "i4", "rate": "f4", "loss": "f4",
 }  # fmt: skip
 #: The fields that decide which lines are alike, and which of them an outline keeps.
-_SORTING_FIELDS = ("step", "epoch", "total", "device", "rate", "time")
+_SORTING_FIELDS = ("step", "epoch", "total", "device", "time")
 #: The general reader's words beside `step`. They count only with a digit soon after them.
 _STEMS = (b"iter", b"Iter", b"ITER", b"atch", b"pdate", b"loss", b"Loss", b"LOSS", b"poch", b"POCH", b"STEP", b"itr")
 _SHORT, _LONGEST_LINE, _LONGEST_EXAMPLE = 160, 8000, 300
@@ -79,7 +79,7 @@ class StepScanner:
         """The records of each stream. `anchors` has, for each, the sorted orders of the lines that outlines frame."""
         whole, reader = bundle.whole, layout_reader(self.own)
         records: list[list[StepLines]] = [[] for _ in bundle.streams]
-        table = _Table(whole, _candidates(whole, reader), reader, None if self.every_row else _SORTING_FIELDS)
+        table = _Table(whole, _candidates(whole, reader), reader, only_sorting=not self.every_row)
         if not table.kinds:
             return records
         owners = bundle.edges.searchsorted(table.lines, "right") - 1
@@ -90,7 +90,7 @@ class StepScanner:
         outlined, table_of_outlines = order[kept], table
         if not self.every_row:
             in_order = np.sort(outlined)
-            table_of_outlines = _Table(whole, table.lines[in_order], reader, None)
+            table_of_outlines = _Table(whole, table.lines[in_order], reader, only_sorting=False)
             outlined = in_order.searchsorted(outlined)
         outline_edges = np.append(0, kept.cumsum())[edges].tolist()
         outlines = table_of_outlines.rows(outlined, outline_edges)
@@ -160,38 +160,55 @@ def _with_digit_after(text: bytes, offsets: Ints) -> Ints:
     return np.asarray(offsets[near])
 
 
+@lru_cache(4096)
+def _needed(layout: Layout, only_sorting: bool, has_times: bool) -> Layout:
+    def is_needed(name: str) -> bool:
+        if name == "time" and has_times:
+            return False
+        return not only_sorting or name in _SORTING_FIELDS or (name == "rate" and layout.idle_is_evaluation)
+
+    return layout._replace(fields=tuple(field for field in layout.fields if is_needed(field[0])))
+
+
 class _Table:
     """The fields of some lines of a stream, as columns."""
 
-    def __init__(self, stream: Stream, lines: Ints, reader: LayoutReader, wanted: Collection[str] | None) -> None:
-        self._stream, self.lines, self._wanted = stream, lines, wanted
+    def __init__(self, stream: Stream, lines: Ints, reader: LayoutReader, only_sorting: bool) -> None:
+        self._stream, self.lines = stream, lines
         self.orders = stream.orders[lines]
         self.kinds: dict[LineKind, int] = {}
         self._kind_numbers = np.full(len(lines), -1)
         self.columns: defaultdict[str, Floats] = defaultdict(lambda: np.full(len(lines), np.nan))
         self.times = np.zeros(len(lines), TIME) if stream.times is None else stream.times.take(lines)
-        for layout, rows, digits in self._alike(reader):
+        has_times = bool(has_own_time(self.times).all())
+
+        def layout_of(line: bytes) -> Layout | None:
+            """Without the fields that aren't needed, many more lines are alike."""
+            layout = reader(line)
+            return layout and _needed(layout, only_sorting, has_times)
+
+        for layout, rows, digits in self._alike(layout_of, reader.by_form):
             self._read(layout, rows, digits)
 
-    def _alike(self, reader: LayoutReader) -> Iterator[tuple[Layout, Ints, Digits]]:
+    def _alike(
+        self, layout_of: Callable[[bytes], Layout | None], by_form: bool
+    ) -> Iterator[tuple[Layout, Ints, Digits]]:
         text, starts, stops = self._stream.text, self._stream.starts[self.lines], self._stream.starts[self.lines + 1]
         lengths = stops - starts
-        in_bulk = lengths <= (WIDEST if reader.by_form else 0)
+        in_bulk = lengths <= (WIDEST if by_form else 0)
         # A table is as wide as its longest line.
         for chosen in map(np.flatnonzero, (in_bulk & (lengths <= _SHORT), in_bulk & (lengths > _SHORT))):
             if len(chosen):
-                for layout, rows, digits in alike(cells(text, starts[chosen], stops[chosen]), reader):
+                for layout, rows, digits in alike(cells(text, starts[chosen], stops[chosen]), layout_of):
                     yield layout, chosen[rows], digits
         for row in np.flatnonzero(~in_bulk & (lengths <= _LONGEST_LINE)).tolist():
             line = text[starts[row] : stops[row]]
-            if found := reader(line):
+            if found := layout_of(line):
                 yield found, np.array([row]), one_text(line)
 
     def _read(self, layout: Layout, rows: Ints, digits: Digits) -> None:
         self._kind_numbers[rows] = self.kinds.setdefault(layout.kind, len(self.kinds))
         for name, start, form, scale in layout.fields:
-            if self._wanted and name not in self._wanted:
-                continue
             if name == "time":
                 self._read_times(rows, form, shifted(digits, start))
             elif name == "speed":
