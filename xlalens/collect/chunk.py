@@ -16,9 +16,6 @@ from xlalens.parsing.scanning import Scanned
 from xlalens.sources.chunks import Chunk
 from xlalens.sources.paths import reason
 
-#: Each of the many forms of step lines is looked at once in a bundle. So many bytes still fit the processor's cache.
-_BUNDLE_WITHOUT_BULK = 2 << 20
-
 
 @dataclass(frozen=True)
 class Task:
@@ -65,7 +62,7 @@ def read_chunks(task: Task) -> list[Partial]:
     bundles = list(bundled(stream for _, streams in separated for stream in streams.values()))
     rests = [rest for bundle in bundles for rest in without_bulk(bundle)]
     slots_of_rests = [slot for slot, rest in zip(slots, rests, strict=True) if rest.text]
-    bundles_of_rests = list(bundled((rest for rest in rests if rest.text), _BUNDLE_WITHOUT_BULK))
+    bundles_of_rests = list(bundled(rest for rest in rests if rest.text))
     anchors: list[list[int]] = [[] for _ in separated]
     for form in formats_for(task.wanted):
         own, seen = (slots, bundles) if form.sees_bulk else (slots_of_rests, bundles_of_rests)

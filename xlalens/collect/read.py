@@ -145,10 +145,12 @@ def _chunks(logs: Sequence[Files], settings: Settings, problems: list[Problem], 
 
 
 def _range_size(reader: Reader, prefix: Launcher | None) -> int:
-    """Each worker's stream costs a little in every chunk, so a pod's log is cut less often."""
+    """Each stream costs a little at every cut, so a pod's log is cut less often, and a short one not at all."""
     size = reader.source.size or 0
     if reader.size != CHUNK_SIZE or size <= CHUNK_SIZE:
         return reader.size
+    if size <= 2 * CHUNK_SIZE:
+        return size
     streams = len(separate([reader.head], launchers_for(reader.head, prefix))[0])
     # Past that, the streams cost more than more cores would save.
     if streams > WIDE_POD:

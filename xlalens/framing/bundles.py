@@ -10,8 +10,8 @@ import numpy as np
 from xlalens.framing.stream import Stream
 from xlalens.model.arrays import Ints
 
-#: Bytes. A longer stream is worth a search of its own.
-_BUNDLE = 256 << 10
+#: So many bytes still fit the processor's cache.
+_MOST_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ class Bundle:
         return [own[share] for share in self.shares(lines)]
 
 
-def bundled(streams: Iterable[Stream], size: int = _BUNDLE) -> Iterator[Bundle]:
-    """Bundles of at most so many bytes, or of one stream."""
+def bundled(streams: Iterable[Stream]) -> Iterator[Bundle]:
+    """A long stream is a bundle by itself."""
     held: list[Stream] = []
-    room = size
+    room = _MOST_BYTES
     for stream in streams:
         # A line without its newline may be cut short, which it couldn't show in the middle of a bundle.
         if held and (len(stream.text) > room or not held[-1].text.endswith(b"\n")):
             yield Bundle(held)
-            held, room = [], size
+            held, room = [], _MOST_BYTES
         held.append(stream)
         room -= len(stream.text)
     if held:

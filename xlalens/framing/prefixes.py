@@ -53,6 +53,10 @@ def _openings(known: tuple[Launcher, ...]) -> Bools:
     return openings
 
 
+def _is_capital(letters: Bytes) -> Bools:
+    return np.asarray(letters - np.uint8(ord("A")) < 26)
+
+
 def _timeless(found: re.Match[bytes]) -> bytes:
     """A line's prefixes with their times zeroed, which is the same for all lines of one label."""
     text = found.string
@@ -122,11 +126,18 @@ class Prefixes:
     def _candidates(self) -> Ints:
         firsts = self._data.take(self.text_starts)
         chosen = np.flatnonzero(_openings(self._known).take(firsts))
-        # Of the lines that open with a capital, only those that go on as `Mar 09` can have a prefix.
-        is_capital = firsts.take(chosen) - np.uint8(ord("A")) < 26
-        if self._known[0].name == CUSTOM or not is_capital.any():
+        firsts = firsts.take(chosen)
+        doubtful = np.flatnonzero(_is_capital(firsts) | (firsts == ord("[")))
+        if self._known[0].name == CUSTOM or not len(doubtful):
             return chosen
-        return chosen.compress(~is_capital | (self._byte_at(self.text_starts.take(chosen) + 3) == ord(" ")))
+        # Of the lines that open with a capital, only those that go on as `Mar 09` can have a prefix.
+        starts = self.text_starts.take(chosen.take(doubtful))
+        is_plain = _is_capital(firsts.take(doubtful)) & (self._byte_at(starts + 3) != ord(" "))
+        return np.delete(chosen, doubtful.compress(is_plain | self._opens_title(starts)))
+
+    def _opens_title(self, offsets: Ints) -> Bools:
+        """As `[MetricsData` does. No launcher's label opens so."""
+        return np.asarray((self._byte_at(offsets) == ord("[")) & _is_capital(self._byte_at(offsets + 1)))
 
     def _byte_at(self, offsets: Ints) -> Bytes:
         return self._data.take(offsets, mode="clip")
@@ -227,9 +238,9 @@ class Prefixes:
         """Whether what follows a label may be another, or a container's time."""
         data = self._data
         first = data.take(ends)
-        goes_on: Bools = (
-            (first == ord("[")) | (first == ord("(")) | ((first == ord(" ")) & (data.take(ends - 1) != ord(" ")))
-        )
+        goes_on: Bools = (first == ord("(")) | ((first == ord(" ")) & (data.take(ends - 1) != ord(" ")))
+        brackets = np.flatnonzero(first == ord("["))
+        goes_on[brackets] = ~self._opens_title(ends[brackets])
         years = np.flatnonzero(first == ord("2"))
         goes_on[years] = self._byte_at(ends[years] + 4) == ord("-")
         return goes_on

@@ -13,6 +13,7 @@ from xlalens.framing.clock import time_of
 from xlalens.framing.loggers import level_in, level_of, split_prefix
 from xlalens.framing.stream import Stream
 from xlalens.model.events import TROUBLE, Event, Signature, Trait
+from xlalens.model.forms import by_form
 from xlalens.model.graphs import user_frame
 from xlalens.model.secrets import clipped
 from xlalens.parsing.catalogue.matching import Matcher
@@ -101,7 +102,7 @@ class EventReader:
 
     def goes_on(self, index: int) -> bool:
         """Whether a line may be more of a message."""
-        return bool(_GOES_ON.match(split_prefix(self.stream.line(index, _LONGEST_TEXT))[1]))
+        return _goes_on(self.stream.line(index, _LONGEST_TEXT))
 
     def _line(self, index: int) -> _Line:
         prefix, text = split_prefix(self.stream.line(index, 4 * _LONGEST_TEXT))
@@ -262,6 +263,11 @@ class EventReader:
         functions = tuple(frame.function for _, frame in reversed(stack))
         event = replace(event, context=placed, stack=functions[:20], origin=origin_of([frame for _, frame in stack]))
         return _with_details(event, line, [each for each in rest if each.at > line.at])
+
+
+@by_form
+def _goes_on(line: bytes) -> bool:
+    return bool(_GOES_ON.match(split_prefix(line)[1]))
 
 
 def _unknown_prefix(opening: str) -> re.Pattern[str] | None:

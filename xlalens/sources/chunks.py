@@ -20,7 +20,7 @@ from xlalens.sources.remote import is_url, read_range
 CHUNK_SIZE, POD_CHUNK_SIZE = 4 << 20, 32 << 20
 #: The rest of a longer line is skipped. The longest real ones, HLO constants, are a few megabytes.
 LONGEST_LINE = 32 << 20
-_PIECE = 3 << 19
+_PIECE = 3 << 20
 _SMALL = 3 * _PIECE
 _HEAD_LINES = 200
 #: About what an entry takes beside its text, in bytes.

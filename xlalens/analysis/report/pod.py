@@ -6,9 +6,14 @@ from functools import cached_property
 from xlalens.analysis.pace import Pace, paces
 from xlalens.analysis.recompiles.result import Recompiles, judged
 from xlalens.analysis.report.process import Reports
-from xlalens.analysis.report.samples import samples_of
+from xlalens.analysis.report.samples import Samples, samples_of
 from xlalens.model.common import Problem
+from xlalens.model.metrics import HEADLINE
 from xlalens.model.run import Process, Run
+from xlalens.model.segments import Segment
+
+#: Findings ask for the headline metrics' bounds again. Those of more reports than this don't fit in memory.
+_FEW_REPORTS = 250_000
 
 
 @dataclass(frozen=True)
@@ -40,11 +45,15 @@ def pod_of(run: Run, window: int, problems: list[Problem], count_syncs: bool = F
     """`count_syncs` takes each sync for a step, as the reports that the first release stored did."""
     if count_syncs:
         run = replace(run, processes=list(map(_counting_syncs, run.processes)))
-    reports = [
-        Reports(process, [{name: samples_of(each, name, window, problems) for name in each.metrics} for each in own])
-        for process in run.processes
-        if (own := process.segments)
-    ]
+    is_short = sum(len(each.orders) for each in run.segments) <= _FEW_REPORTS
+
+    def samples(segment: Segment) -> dict[str, Samples]:
+        return {
+            name: samples_of(segment, name, window, problems, keep=is_short and name in HEADLINE)
+            for name in segment.metrics
+        }
+
+    reports = [Reports(process, list(map(samples, process.segments))) for process in run.processes if process.segments]
     return Pod(run, reports, paces(run.processes), window)
 
 

@@ -15,8 +15,6 @@ from xlalens.model.common import Problem
 from xlalens.model.metrics import Unit
 from xlalens.model.segments import Segment
 
-#: The bounds of more samples are worked out anew each time, as those of a long run's don't all fit in memory.
-_MOST_KEPT = 256
 #: A report's samples that are this small a share of all move no percentile that matters.
 _NEGLIGIBLE = 0.001
 
@@ -57,10 +55,13 @@ def is_sharp(low: int, high: int) -> bool:
     return high <= 4 * low
 
 
-def samples_of(segment: Segment, name: str, window: int, problems: list[Problem]) -> Samples:
-    """Percentiles that can't be right are added to `problems` when their bounds are first asked for."""
+def samples_of(segment: Segment, name: str, window: int, problems: list[Problem], keep: bool) -> Samples:
+    """Percentiles that can't be right are added to `problems` when their bounds are first asked for.
+
+    Without `keep`, the bounds are worked out anew each time.
+    """
     metric = segment.metrics[name]
-    return Samples(metric.unit, metric.count, metric.total, _Reported(segment, name, window, problems))
+    return Samples(metric.unit, metric.count, metric.total, _Reported(segment, name, window, keep, problems))
 
 
 def samples_after(segment: Segment, name: str, report: int) -> Samples:
@@ -96,6 +97,7 @@ class _Reported:
     segment: Segment
     name: str
     window: int
+    keep: bool
     #: None once it has been checked.
     problems: list[Problem] | None
     kept: Bounds | None = None
@@ -117,7 +119,7 @@ class _Reported:
             )
             self.problems.append(Problem(self.segment.files[self.name], metric.line, message))
         self.problems = None
-        if metric.count <= _MOST_KEPT:
+        if self.keep:
             self.kept = bounds
         return bounds
 
