@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,15 +31,28 @@ class Counts:
     def segments(self) -> Sequence[Segment]:
         return self.process.segments
 
+    @cached_property
+    def _names(self) -> set[str]:
+        return {name for each in self.segments for name in (*each.metrics, *each.counts)}
+
+    def _running(self, names: Sequence[str], columns: Callable[[Segment], list[Ints]]) -> Ints:
+        if self._names.isdisjoint(names):
+            return np.zeros(self._reports, np.int64)
+        return running_totals(self.segments, columns)
+
+    @cached_property
+    def _reports(self) -> int:
+        return sum(len(each.orders) for each in self.segments)
+
     def counts(self, family: Sequence[str]) -> Ints:
         """How many samples these metrics had at each report."""
-        return running_totals(self.segments, lambda each: [track.counts for track in each.tracks_of(family)])
+        return self._running(family, lambda each: [track.counts for track in each.tracks_of(family)])
 
     def totals(self, family: Sequence[str]) -> Ints:
-        return running_totals(self.segments, lambda each: [track.totals for track in each.tracks_of(family)])
+        return self._running(family, lambda each: [track.totals for track in each.tracks_of(family)])
 
     def counter(self, name: str) -> Ints:
-        return running_totals(self.segments, lambda each: [each.counts[name]()] if name in each.counts else [])
+        return self._running([name], lambda each: [each.counts[name]()] if name in each.counts else [])
 
     def count(self, family: Sequence[str]) -> int:
         return sum(each.count for each in self._latest(family))
@@ -48,7 +61,8 @@ class Counts:
         return sum(each.total for each in self._latest(family))
 
     def _latest(self, family: Sequence[str]) -> list[Metric]:
-        return [each.metrics[name] for each in self.segments for name in family if name in each.metrics]
+        names = [name for name in family if name in self._names]
+        return [each.metrics[name] for name in names for each in self.segments if name in each.metrics]
 
     @cached_property
     def counters(self) -> dict[str, int]:

@@ -24,7 +24,7 @@ def mixture(run: Run) -> str | None:
     by_attempt: defaultdict[int, list[Process]] = defaultdict(list)
     for process in (each for each in run.processes if each.progress):
         by_attempt[process.attempt].append(process)
-    spans = max(map(_count_spans, by_attempt.values()), default=0)
+    spans = max((_count_spans(by_attempt[each.number]) for each in run.attempts if _is_long(each)), default=0)
     if spans > 1:
         return f"The workers ran at {spans:,} separate times, and are read as one job. {SEE_RUNS}"
     return None
@@ -52,6 +52,11 @@ def _jobs(run: Run) -> list[str]:
 
 def _is_pod(run: Run, worker: str) -> bool:
     return worker in run.workers and run.workers[worker].named_by == POD
+
+
+def _is_long(attempt: Attempt) -> bool:
+    """Whether it has room for a gap between its workers."""
+    return bool(attempt.start and attempt.end and attempt.end.ns - attempt.start.ns > _CLOCK_ERROR)
 
 
 def _count_spans(processes: list[Process]) -> int:

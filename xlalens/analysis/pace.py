@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from xlalens.model.arrays import Bools, Floats, Ints, Rows
+from xlalens.model.arrays import Bools, Floats, Ints, Rows, median, rises
 from xlalens.model.run import Process
 from xlalens.model.steps import Progress
 from xlalens.model.time import FRACTION, SECOND, has_own_time
@@ -39,7 +39,7 @@ class Intervals:
         return len(self.rows)
 
     def where(self, kept: Bools) -> Intervals:
-        return replace(self, rows=self.rows[kept], steps=self.steps[kept], seconds=self.seconds[kept])
+        return Intervals(self.rows[kept], self.steps[kept], self.seconds[kept], self.tick, self.per_step)
 
     @property
     def seconds_a_step(self) -> Floats:
@@ -54,7 +54,7 @@ class Intervals:
         if len(self) < 2 or self.per_step:
             return False
         waits = self.seconds > 3 * float(self.seconds.mean()) + 2 * self.tick
-        return float(np.median(self.seconds)) < _AT_ONCE and int(waits.sum()) >= 3
+        return median(self.seconds) < _AT_ONCE and int(waits.sum()) >= 3
 
     def typical(self) -> float | None:
         """Seconds a step."""
@@ -62,10 +62,10 @@ class Intervals:
             return None
         if self.came_in_bursts:
             return float(self.seconds.sum() / self.steps.sum())
-        median = float(np.median(self.seconds_a_step))
+        middle = median(self.seconds_a_step)
         if not self.tick:
-            return median or None
-        usual = self.where(self.seconds <= 3 * median * self.steps + 2 * self.tick)
+            return middle or None
+        usual = self.where(self.seconds <= 3 * middle * self.steps + 2 * self.tick)
         elapsed = float(usual.seconds.sum())
         return elapsed / float(usual.steps.sum()) if elapsed >= _CLOCK_TICKS * self.tick else None
 
@@ -125,7 +125,7 @@ class Pace:
         return (
             typical,
             seconds / int(intervals.steps.sum()) if is_timed else smoothed,
-            float(np.median(rates)) if len(rates) else None,
+            median(rates) if len(rates) else None,
             round(seconds * SECOND),
         )
 
@@ -153,7 +153,7 @@ def is_stall(seconds: Floats, expected: Floats, tick: float) -> Bools:
 def clock_gaps(rows: Rows) -> Floats:
     """The seconds from each row's line to the one before, where both have a time."""
     own = has_own_time(rows["time"])
-    gaps = np.diff(rows["time"]["ns"], prepend=0) / SECOND
+    gaps = rises(rows["time"]["ns"]) / SECOND
     gaps[~(own & np.append(False, own[:-1]) & (gaps >= 0))] = np.nan
     return gaps
 
@@ -199,7 +199,7 @@ def _steady(intervals: Intervals, rows: Rows, progress: Progress) -> Intervals:
         whole_bars = progress.kind.smoothed & (rows["step"][intervals.rows] == intervals.steps) & (intervals.steps > 1)
         kept &= ~rows["paused"][intervals.rows] | whole_bars
     if intervals.per_step and kept.any():
-        kept &= intervals.seconds_a_step >= np.median(intervals.seconds_a_step[kept]) / 100
+        kept &= intervals.seconds_a_step >= median(intervals.seconds_a_step[kept]) / 100
     return intervals.where(kept)
 
 

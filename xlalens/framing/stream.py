@@ -18,17 +18,20 @@ _PIECE = 1 << 18
 
 def line_starts(text: bytes) -> Ints:
     """The offset of each line, and last of all the length of the text."""
-    after = offsets_of_byte(text, ord("\n")) + 1
-    unfinished = [len(text)] if text and not text.endswith(b"\n") else []
-    return np.concatenate([[0], after, np.array(unfinished, np.int64)])
+    newlines = offsets_of_byte(text, ord("\n"))
+    is_unfinished = bool(text) and not text.endswith(b"\n")
+    starts = np.empty(len(newlines) + 1 + is_unfinished, np.int64)
+    starts[0], starts[-1] = 0, len(text)
+    np.add(newlines, 1, out=starts[1 : len(newlines) + 1])
+    return starts
 
 
 def offsets_of_byte(text: bytes, byte: int) -> Ints:
-    # In pieces that stay in the processor's cache.
     data = np.frombuffer(text, np.uint8)
-    return np.concatenate(
-        [np.flatnonzero(data[at : at + _PIECE] == byte) + at for at in range(0, len(data) or 1, _PIECE)]
-    )
+    if len(data) <= _PIECE:
+        return (data == byte).nonzero()[0]
+    # In pieces that stay in the processor's cache.
+    return np.concatenate([np.flatnonzero(data[at : at + _PIECE] == byte) + at for at in range(0, len(data), _PIECE)])
 
 
 @dataclass(frozen=True)

@@ -27,3 +27,10 @@ def rises(values: NDArray[Number], before: float = 0) -> NDArray[Number]:
     found[:1] = values[:1] - before
     np.subtract(values[1:], values[:-1], out=found[1:])
     return found
+
+
+def median(values: Floats) -> float:
+    """`np.median` of values that are all numbers, in a fifth of its time for a few."""
+    middle = [(len(values) - 1) // 2, len(values) // 2]
+    low, high = np.partition(values, middle).take(middle).tolist()
+    return float(low + high) / 2

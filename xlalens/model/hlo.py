@@ -53,6 +53,8 @@ class Shape:
         """Without the layout."""
         if self.dtype == "tuple":
             return f"({', '.join(map(str, self.elements))})"
+        if not self.dynamic and None not in self.dims:
+            return f"{self.dtype}[{','.join(map(str, self.dims))}]"
         dims = (
             "?" if dim is None else f"<={dim}" if at in self.dynamic else str(dim) for at, dim in enumerate(self.dims)
         )

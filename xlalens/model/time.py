@@ -78,7 +78,8 @@ def time_at(times: Rows, index: int) -> Time | None:
 
 
 def has_own_time(times: Rows) -> Bools:
-    return np.asarray((times["known"] > 0) & (times["known"] & INHERITED == 0))
+    known = times["known"]
+    return np.asarray((known > 0) & (known & INHERITED == 0))
 
 
 def as_logged(time: Time | None) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,11 @@ class EventScanner:
             yield _Scan(stream, matcher, closed, *own).run(opened)
 
 
+@lru_cache(256)
+def _heeds_digits(matcher: Matcher[Signature], form: bytes) -> bool:
+    return matcher.heeds_digits(form)
+
+
 def _logged_errors(stream: Stream) -> Ints:
     """glog gives the level as a line's first letter."""
     text, starts = np.frombuffer(stream.text, np.uint8), stream.starts[:-1]
@@ -52,8 +57,12 @@ def _logged_errors(stream: Stream) -> Ints:
     return np.asarray(at[text[np.minimum(starts[at] + 1, len(text) - 1)] - ord("0") < 3])
 
 
+#: An event's text with every digit as 0, and the patterns that its lines match if any of those tells digits apart.
+_Form = tuple[bytes, tuple[str | None, ...]]
+
+
 class _Repeat(NamedTuple):
-    """What holds for all text of one form: whose digits alone differ."""
+    """What holds for all events of one form."""
 
     #: None if it is no event.
     kind: ErrorKind | None
@@ -71,13 +80,13 @@ class _Scan:
         tracebacks: list[int],
         links: list[int],
     ) -> None:
-        self._stream, self._matcher, self._closed, self._triggers = stream, matcher, closed, triggers
+        self._stream, self._closed, self._triggers = stream, closed, triggers
         self._tracebacks = set(tracebacks)
         chained = {link + distance for link in links for distance in range(1, CHAINED_WITHIN + 1)}
         #: The tracebacks that plainly don't go on from another. No earlier event reaches them.
         self._fresh = [index for index in tracebacks if index not in chained]
         self._reader = EventReader(stream, matcher, closed, set(self._fresh))
-        self._repeats: dict[bytes, _Repeat] = {}
+        self._repeats: dict[_Form, _Repeat] = {}
         #: For each event: its first line, its kind, and itself unless it is a repeat that has not been read.
         self._starts: list[int] = []
         self._kinds: list[ErrorKind | None] = []
@@ -119,10 +128,10 @@ class _Scan:
         may_repeat = len(self._triggers) > 2 * KEPT
         # Only reading an event shows whether it ends in this chunk.
         surely_whole = len(self._stream) - (0 if self._closed else LONGEST)
-        for index in self._triggers:
+        for place, index in enumerate(self._triggers):
             if index < done:
                 continue
-            form = self._form(index) if may_repeat and index < surely_whole else None
+            form = self._form(place) if may_repeat and index < surely_whole else None
             if form and (repeat := self._repeats.get(form)):
                 if repeat.kind:
                     self._note(index, repeat.kind, None)
@@ -136,16 +145,21 @@ class _Scan:
                 return index
         return len(self._stream)
 
-    def _form(self, index: int) -> bytes:
-        """Of the text that decides an event's kind: its line, or all that a traceback may reach."""
+    def _form(self, place: int) -> _Form:
+        """Of the text that decides the kind of a trigger's event: its line, or all that a traceback may reach."""
+        index = self._triggers[place]
         stop = index + 1
         if index in self._tracebacks:
             later = bisect_right(self._fresh, index)
             stop = min(self._fresh[later] if later < len(self._fresh) else len(self._stream), index + LONGEST)
         starts = self._stream.starts
-        return self._stream.text[starts.item(index) : starts.item(stop)].translate(ZEROED)
+        text = self._stream.text[starts.item(index) : starts.item(stop)].translate(ZEROED)
+        if not _heeds_digits(self._reader.matcher, text):
+            return text, ()
+        matching = self._triggers[place : bisect_left(self._triggers, stop, place)]
+        return text, tuple(map(self._reader.pattern_matched, matching))
 
-    def _read(self, index: int, form: bytes | None) -> int:
+    def _read(self, index: int, form: _Form | None) -> int:
         events, stop, is_noise = self._reader.read(index)
         kinds = list(map(kind_of, events))
         for kind, event in zip(kinds, events, strict=True):
@@ -153,7 +167,7 @@ class _Scan:
         if is_noise:
             self._noise.append(index)
         # Digits tell one worker from another.
-        if form and all(kind and not kind.worker for kind in kinds) and not self._matcher.heeds_digits(form):
+        if form and all(kind and not kind.worker for kind in kinds):
             self._repeats[form] = _Repeat(kinds[0] if kinds else None, stop - index, is_noise)
         return stop
 

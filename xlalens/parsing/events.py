@@ -100,6 +100,11 @@ class EventReader:
             return Read([], index + 1, is_noise=True)
         return Read(_for_each_worker(self._matched(line, *matched)), index + 1)
 
+    def pattern_matched(self, index: int) -> str | None:
+        text = split_prefix(self.stream.line(index, 4 * _LONGEST_TEXT))[1]
+        matched = self.matcher.match(text.decode(errors="replace").strip())
+        return matched[0].pattern if matched else None
+
     def goes_on(self, index: int) -> bool:
         """Whether a line may be more of a message."""
         return _goes_on(self.stream.line(index, _LONGEST_TEXT))

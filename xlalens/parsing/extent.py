@@ -63,39 +63,49 @@ class Extent:
 
 def scan_extent(stream: Stream, anchors: Ints) -> Scanned:
     """`anchors` are sorted orders, of any stream, after which a job may have restarted."""
-    anchors = anchors[stream.orders.take(stream.orders.searchsorted(anchors), mode="clip") == anchors]
-    extent = Extent(int(stream.orders[0]), _ending(stream), None, None, (), waiting=bool(len(anchors)))
-    times = stream.times
-    if times is None or not len(own := np.flatnonzero(has_own_time(times))):
-        return Scanned(records=[extent])
+    own_anchors = _shared(stream.orders, anchors) if len(anchors) else anchors
+    order, ending, times = stream.orders.item(0), _ending(stream), stream.times
+    if times is None or not len(own := has_own_time(times).nonzero()[0]):
+        return Scanned(records=[Extent(order, ending, None, None, (), waiting=bool(len(own_anchors)))])
+    orders = stream.orders
+    if len(own) < len(times):
+        orders, times = orders.take(own), times.take(own)
 
     def stamp(at: int) -> Stamp:
-        return int(stream.orders[own[at]]), Time(*times[own[at]].item())
+        return orders.item(at), Time._make(times.item(at))
 
-    changes = np.flatnonzero(np.diff(times["known"][own] & ZONE))[:MOST_SWITCHES].tolist()
-    wakings = np.flatnonzero(np.abs(np.diff(times["ns"][own])) >= SILENCE) + 1
-    following = np.unique(stream.orders[own[wakings]].searchsorted(anchors, "right"))
-    extent = replace(
-        extent,
+    zones, instants = times["known"] & ZONE, times["ns"]
+    changes = (zones[1:] != zones[:-1]).nonzero()[0][:MOST_SWITCHES].tolist()
+    wakings = (np.abs(instants[1:] - instants[:-1]) >= SILENCE).nonzero()[0] + 1
+    following = sorted(set(orders.take(wakings).searchsorted(own_anchors, "right").tolist()))
+    extent = Extent(
+        order,
+        ending,
         first=stamp(0),
         last=stamp(-1),
         switches=tuple((stamp(at), stamp(at + 1)) for at in changes),
         first_waking=stamp(wakings[0]) if len(wakings) else None,
-        wakings=tuple(map(stamp, wakings[following[following < len(wakings)]])),
-        waiting=len(wakings) in following,
-        opens_with_anchor=bool((anchors < stream.orders[own[0]]).any()),
+        wakings=tuple(stamp(wakings[at]) for at in following if at < len(wakings)),
+        waiting=following[-1:] == [len(wakings)],
+        opens_with_anchor=bool(len(own_anchors) and own_anchors[0] < orders[0]),
     )
     return Scanned(records=[extent])
+
+
+def _shared(one: Ints, other: Ints) -> Ints:
+    """The values that are in both of two sorted arrays."""
+    shorter, longer = sorted((one, other), key=len)
+    return shorter.compress(longer.take(longer.searchsorted(shorter), mode="clip") == shorter)
 
 
 def _ending(stream: Stream) -> Ending | None:
     written: list[int] = []
     for index in range(len(stream) - 1, -1, -1):
-        if stream.text[stream.starts[index] : stream.starts[index + 1]].strip():
+        if stream.line(index).strip():
             written.append(index)
             if len(written) == LAST_LINES:
                 break
     if not written:
         return None
     text = clipped(stream.line(written[0], 4 * _LONGEST_TEXT).decode(errors="replace").strip(), _LONGEST_TEXT)
-    return Ending(text, time_of(stream, written[0]), tuple(stream.orders[written[::-1]].tolist()))
+    return Ending(text, time_of(stream, written[0]), tuple(map(stream.orders.item, reversed(written))))

@@ -1,6 +1,6 @@
 """Parses the lines with which xla_dist opens an attempt, with grammars/xla_dist.lark."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from lark import Lark, LarkError, Token, Transformer
@@ -28,6 +28,12 @@ def _parser() -> Lark:
     return grammar.parser("xla_dist", _Records(), "command", "cluster")
 
 
+@lru_cache(4)
+def _fields(text: bytes, start: str) -> Any:
+    """Each attempt prints the same lines."""
+    return _parser().parse(text.decode(errors="replace"), start)
+
+
 def scan_launches(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
     records: list[Launch | Damage] = []
     for index in lines_with(stream, (b"to distribute:", b"{client_workers:")).tolist():
@@ -35,8 +41,7 @@ def scan_launches(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
         if opening := grammar.pattern("xla_dist", "(<COMMAND>)|<CLUSTER>").search(text):
             start = "command" if opening[1] else "cluster"
             try:
-                fields: Any = _parser().parse(text[opening.start() :].decode(errors="replace"), start)
-                records.append(Launch(order, stream.time(index), **fields))
+                records.append(Launch(order, stream.time(index), **_fields(text[opening.start() :], start)))
             except LarkError:
                 records.append(Damage(order, f"xla_dist's {start} line is damaged"))
     return Scanned(records=records)

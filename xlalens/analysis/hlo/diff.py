@@ -227,22 +227,17 @@ def _differences(old: Node, new: Node, in_entry: bool) -> Iterator[Change]:
 
 
 def shape_change(old: Shape, new: Shape, what: str, follows: bool) -> Change:
-    arrays = list(old.arrays()), list(new.arrays())
-    if len(arrays[0]) != len(arrays[1]):
-        return Change(
-            "structure",
-            what,
-            f"{len(arrays[0])} values",
-            f"{len(arrays[1])} values",
-            follows=follows and what != "tuple",
-        )
-    one, other = next(((one, other) for one, other in zip(*arrays, strict=True) if one != other), (old, new))
-    if str(one) == str(other):
-        return Change(
-            "attribute", f"the layout of {what}", f"{one}{one.layout}", f"{other}{other.layout}", follows=follows
-        )
-    cause: Cause = "dtype" if one.dtype != other.dtype else "shape"
-    return Change(cause, what, str(one), str(other), follows=follows, shapes=(one, other))
+    if "tuple" in (old.dtype, new.dtype):
+        arrays = list(old.arrays()), list(new.arrays())
+        if len(arrays[0]) != len(arrays[1]):
+            before, after = (f"{len(each)} values" for each in arrays)
+            return Change("structure", what, before, after, follows=follows and what != "tuple")
+        old, new = next(((one, other) for one, other in zip(*arrays, strict=True) if one != other), (old, new))
+    before, after = str(old), str(new)
+    if before == after:
+        return Change("attribute", f"the layout of {what}", before + old.layout, after + new.layout, follows=follows)
+    cause: Cause = "dtype" if old.dtype != new.dtype else "shape"
+    return Change(cause, what, before, after, follows=follows, shapes=(old, new))
 
 
 def _brief(node: Node) -> str:

@@ -22,6 +22,7 @@ _CLASS = re.compile(r"<class '(?:[\w.]+\.)?(\w+)'>(?: with pytree metadata)?")
 _LONG_FLOAT = re.compile(r"\d+\.\d{10,}")
 _SHARDING = re.compile(r"UnspecifiedValue|AUTO\b|\w+Sharding\((?:(?!\w+Sharding\(|UnspecifiedValue).)*")
 _SPEC = re.compile(r"spec=(?:P|PartitionSpec)\(((?:[^()]|\([^()]*\))*)\)")
+_SHAPE, _AXES = re.compile(r"~?(\w+)\[((?:\d{1,18},?)*)\]"), re.compile(r"@(?:\w+|\([^)]*\))")
 _DEVICE = re.compile(r"Device\(id=(\d+)")
 
 
@@ -93,13 +94,12 @@ def _told(difference: Difference) -> Change:
 
 
 def from_arguments(known: list[JaxArguments], new: JaxArguments) -> Change | None:
-    alike = [each for each in reversed(known) if len(each.types) == len(new.types)]
-    if not alike:
-        return Change("structure", "number of arrays passed", str(len(known[-1].types)), str(len(new.types)))
-    same_types = [each for each in alike if each.types == new.types]
+    same_types = [each for each in known if each.types == new.types]
     if any(each.mapping == new.mapping for each in same_types):
         return None
-    old = same_types[0] if same_types else _nearest(alike, new)
+    old = same_types[-1] if same_types else _nearest(known, new)
+    if not old:
+        return Change("structure", "number of arrays passed", str(len(known[-1].types)), str(len(new.types)))
     for at, (one, other) in enumerate(zip(old.types, new.types, strict=True)):
         if one != other:
             return _told(Difference(str(at), one, other))
@@ -109,14 +109,13 @@ def from_arguments(known: list[JaxArguments], new: JaxArguments) -> Change | Non
     return Change("sharding", "the arguments' mesh", "one", "another")
 
 
-def _nearest(others: list[JaxArguments], new: JaxArguments) -> JaxArguments:
-    """The first of those that differ in the fewest types. Each differs in some."""
-    nearest, fewest = others[0], len(new.types)
-    for each in others:
-        differing = sum(map(ne, each.types, new.types))
-        if differing < fewest:
+def _nearest(known: list[JaxArguments], new: JaxArguments) -> JaxArguments | None:
+    """Of those with as many arrays, the last that differs in the fewest types. Each differs in some."""
+    nearest, fewest = None, len(new.types) + 1
+    for each in reversed(known):
+        if len(each.types) == len(new.types) and (differing := sum(map(ne, each.types, new.types))) < fewest:
             nearest, fewest = each, differing
-        if differing == 1:
+        if fewest == 1:
             break
     return nearest
 
@@ -124,5 +123,5 @@ def _nearest(others: list[JaxArguments], new: JaxArguments) -> JaxArguments:
 @lru_cache(1024)
 def shape_in(text: str) -> Shape | None:
     """`f32[8,64]`, whose dimensions may each name the mesh axes that they are sharded over."""
-    found = re.match(r"~?(\w+)\[((?:\d{1,18},?)*)\]", re.sub(r"@(?:\w+|\([^)]*\))", "", text))
-    return Shape(found[1], tuple(map(int, re.findall(r"\d+", found[2])))) if found else None
+    found = _SHAPE.match(_AXES.sub("", text))
+    return Shape(found[1], tuple(map(int, filter(None, found[2].split(","))))) if found else None

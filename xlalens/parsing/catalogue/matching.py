@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Generic, TypeVar
 
 from ahocorasick_rs import AhoCorasick
@@ -26,6 +26,7 @@ _QUOTED = re.compile(
 )
 #: All that holds a digit in a pattern and doesn't tell one digit from another: escapes, counts, the class, and names.
 _NOT_LITERAL = re.compile(r"\\x..|\\.|\{\d*,?\d*\}|0-9|\(\?P<\w+>")
+_compiled = cache(re.compile)
 
 
 def heeds_digits(pattern: str) -> bool:
@@ -59,8 +60,8 @@ class Matcher(Generic[Entry]):
 
     def match(self, text: str) -> tuple[Entry, re.Match[str]] | None:
         hits: list[tuple[int, int, int]] = self._automaton.find_matches_as_indexes(text, overlapping=True)
-        for at in sorted({*self._wordless, *(self._owners[word] for word, _, _ in hits)}):
-            found = re.search(self.entries[at].pattern, text)
+        for at in sorted({self._owners[word] for word, _, _ in hits}.union(self._wordless)):
+            found = _compiled(self.entries[at].pattern).search(text)
             if found and not _QUOTED.search(text, 0, found.start()):
                 return self.entries[at], found
         return None

@@ -5,7 +5,7 @@ import numpy as np
 from xlalens.analysis.pace import Pace, clock_tick, is_stall
 from xlalens.analysis.pauses import PAUSE_KINDS, pauses_of
 from xlalens.analysis.report.findings.finding import Finding
-from xlalens.model.arrays import Floats
+from xlalens.model.arrays import Floats, median
 from xlalens.model.time import SECOND
 from xlalens.model.wording import digits, duration, plural
 
@@ -33,7 +33,7 @@ def stall(pace: Pace) -> Finding | None:
     steady = pace.steady
     if len(steady) < _FEWEST_INTERVALS or steady.came_in_bursts:
         return None
-    expected = steady.expected(pace.typical or float(np.median(steady.seconds_a_step)))
+    expected = steady.expected(pace.typical or float(median(steady.seconds_a_step)))
     waits = pace.untimed_waits()
     seconds = steady.seconds + waits * is_stall(expected + waits, expected, clock_tick(pace.rows))
     stalled = is_stall(seconds, expected, steady.tick)
@@ -72,11 +72,12 @@ def slowdown(pace: Pace) -> Finding | None:
     if len(rows) < 2 * _FEWEST_INTERVALS:
         return None
     quarter = len(rows) // 4
-    average = np.mean if clocked and steady.tick else np.median
+    average = np.mean if clocked and steady.tick else median
     early, late = float(average(seconds[:quarter])), float(average(seconds[-quarter:]))
+    if late < _SLOWDOWN * early or not early:
+        return None
     # Most of the late steps have to be slower than most of the early ones, or it is only scatter.
-    is_scatter = np.quantile(seconds[-quarter:], 0.25) < np.quantile(seconds[:quarter], 0.9)
-    if late < _SLOWDOWN * early or not early or is_scatter:
+    if np.quantile(seconds[-quarter:], 0.25) < np.quantile(seconds[:quarter], 0.9):
         return None
     lost = float(((seconds - early) * steps).sum()) if clocked else None
     if (lost is not None and lost < 1) or (lost is None and len(rows) < 20):
