@@ -153,7 +153,7 @@ def is_stall(seconds: Floats, expected: Floats, tick: float) -> Bools:
 def clock_gaps(rows: Rows) -> Floats:
     """The seconds from each row's line to the one before, where both have a time."""
     own = has_own_time(rows["time"])
-    gaps = rises(rows["time"]["ns"]) / SECOND
+    gaps: Floats = rises(rows["time"]["ns"]) / SECOND
     gaps[~(own & np.append(False, own[:-1]) & (gaps >= 0))] = np.nan
     return gaps
 

@@ -196,7 +196,7 @@ class Prefixes:
         """
         text = self._whole.text
         starts, stops = self._bracketed(lines)
-        rest = lines[stops == 0]
+        rest: Ints = lines[stops == 0]
         if len(rest):
             lines, starts, stops = (each.compress(stops > 0) for each in (lines, starts, stops))
         stamped = self._data.take(starts) - np.uint8(ord("0")) < 10

@@ -36,4 +36,4 @@ class Sieve:
         offsets = np.concatenate(found)
         at_any_offset = np.ndarray(max(len(text) - 7, 0), np.uint64, text, strides=(1,))
         pieces = at_any_offset[offsets]
-        return offsets[self._pieces.take(self._pieces.searchsorted(pieces), mode="clip") == pieces]
+        return offsets.compress(self._pieces.take(self._pieces.searchsorted(pieces), mode="clip") == pieces)

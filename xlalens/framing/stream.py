@@ -29,7 +29,7 @@ def line_starts(text: bytes) -> Ints:
 def offsets_of_byte(text: bytes, byte: int) -> Ints:
     data = np.frombuffer(text, np.uint8)
     if len(data) <= _PIECE:
-        return (data == byte).nonzero()[0]
+        return np.flatnonzero(data == byte)
     # In pieces that stay in the processor's cache.
     return np.concatenate([np.flatnonzero(data[at : at + _PIECE] == byte) + at for at in range(0, len(data), _PIECE)])
 

@@ -230,8 +230,11 @@ class Reader:
             yield self._chunk_of(held)
 
     def _chunk_of(self, entries: list[Entry]) -> Chunk:
-        lines, texts, times, labels, opens_cell = zip(*entries, strict=True)
-        data = ("\n".join(texts) + "\n").encode(errors="replace")
+        text = "\n".join([entry.text.removesuffix("\n") for entry in entries]) + "\n"
+        if text.count("\n") > len(entries):
+            entries = [entry for entry in entries for _ in entry.text.removesuffix("\n").split("\n")]
+        lines, _, times, labels, _, opens_cell = zip(*entries, strict=True)
+        data = text.encode(errors="replace")
         return Chunk(self.source.name, data, wrapping=Wrapping(lines, times, labels, opens_cell))
 
     def _long_line(self) -> None:

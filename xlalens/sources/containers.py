@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import count
 from typing import Any, NamedTuple
 
 from xlalens.sources.entries import Complain
@@ -40,6 +41,10 @@ def json_records(pieces: Iterable[str], complain: Complain) -> Iterator[Record]:
     """Of an array, or of one object after another. Each piece is whole lines."""
     decoder, text, line = json.JSONDecoder(strict=False), "", 1
     for piece in _then_none(pieces):
+        if piece and not text and (records := _one_on_each_line(piece, line, decoder)):
+            yield from records
+            line += len(records)
+            continue
         text, at = text + (piece or ""), 0
         while True:
             between = _RECORD_START.match(text, at)
@@ -62,6 +67,21 @@ def json_records(pieces: Iterable[str], complain: Complain) -> Iterator[Record]:
                     stop = following.start() if following else len(text)
             line, at = line + text.count("\n", at, stop), stop
         text = text[at:]
+
+
+def _one_on_each_line(text: str, line: int, decoder: json.JSONDecoder) -> list[Record]:
+    """The records, if that is all that the text is. As one array they are decoded several times as fast."""
+    sources = text.split("\n")
+    if sources.pop() or not text.startswith('{"') or text.count('}\n{"') != len(sources) - 1:
+        return []
+    try:
+        values = decoder.decode(f"[{','.join(sources)}]")
+    except (ValueError, RecursionError):
+        return []
+    if len(values) != len(sources) or set(map(type, values)) != {dict}:
+        return []
+    is_nested = text.count("{") > len(sources)
+    return list(map(Record, count(line), map(_flat, values) if is_nested else values, sources))
 
 
 def _opens_object(text: str, at: int) -> bool:

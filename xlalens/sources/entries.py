@@ -12,10 +12,13 @@ Complain = Callable[[int | None, str], None]
 class Entry(NamedTuple):
     #: The line of the file that holds it.
     line: int
+    #: It may be several lines, and may end with a newline.
     text: str
     #: As the container wrote it.
     time: str = ""
     label: Label = UNLABELLED
+    #: Such as stdout. A line that was cut goes on in the next entry of the same.
+    channel: str = ""
     #: Whether it is the first line of a notebook's cell.
     opens_cell: bool = False
 

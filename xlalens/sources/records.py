@@ -52,11 +52,6 @@ class _Keys(NamedTuple):
     has_progress: bool
 
 
-class _Message(NamedTuple):
-    entry: Entry
-    channel: str = ""
-
-
 @lru_cache(1024)
 def _keys(names: tuple[str, ...]) -> _Keys:
     # The console's CSV quotes the parts of a key that hold a dot.
@@ -99,20 +94,18 @@ def _holds_log(fields: dict[str, Any], needs_time: bool) -> bool:
 
 
 def record_entries(reader: RecordReader, pieces: Iterable[str], complain: Complain) -> Iterator[Entry]:
-    """Each line of each record's text, oldest first."""
+    """Each record's text, oldest first."""
     complain = _at_most(complain)
-    messages: Iterator[_Message] = filter(None, map(_message, reader(pieces, complain)))
-    first = list(islice(messages, _GLANCE))
-    messages = chain(first, messages)
-    times = [_sortable(each.entry.time) for each in first if each.entry.time]
+    entries: Iterator[Entry] = filter(None, map(_entry, reader(pieces, complain)))
+    first = list(islice(entries, _GLANCE))
+    entries = chain(first, entries)
+    times = [_sortable(each.time) for each in first if each.time]
     if _may_be_out_of_order(times, complete=len(first) < _GLANCE):
-        messages = iter(_sorted(messages, complain))
+        entries = iter(_sorted(entries, complain))
     # docker and Kaggle keep the newlines, and may cut a line anywhere.
-    if 2 * sum(each.entry.text.endswith("\n") for each in first) > len(first):
-        messages = _rejoined(messages)
-    for entry, _ in messages:
-        for text in entry.text.removesuffix("\n").split("\n"):
-            yield Entry(entry.line, text, entry.time, entry.label)
+    if 2 * sum(each.text.endswith("\n") for each in first) > len(first):
+        return _rejoined(entries)
+    return entries
 
 
 def _at_most(complain: Complain) -> Complain:
@@ -129,10 +122,10 @@ def _at_most(complain: Complain) -> Complain:
     return counted
 
 
-def _message(record: Record) -> _Message | None:
+def _entry(record: Record) -> Entry | None:
     fields = record.fields
     if fields is None:
-        return _Message(Entry(record.line, f"{record.source}\n"))
+        return Entry(record.line, f"{record.source}\n")
     keys = _keys(tuple(fields))
     text = fields[keys.text] if keys.text else None
     if not isinstance(text, str):
@@ -144,13 +137,15 @@ def _message(record: Record) -> _Message | None:
         text = f"{(text or '').rstrip()}\n{fields[keys.traceback]}"
     if text is None:
         return None
-    label = _label(*(str(fields[key])[:253] if key and fields[key] is not None else "" for key in keys.writer))
+    label = UNLABELLED
+    if any(keys.writer):
+        label = _label(*[str(fields[key])[:253] if key and fields[key] is not None else "" for key in keys.writer])
     line = record.line
     if keys.text and "\n" in record.source:
         found = re.search(rf'(?m)^[ \t]*"?{re.escape(keys.text.partition(".")[0])}"?:', record.source)
         line += record.source.count("\n", 0, found.start()) if found else 0
     time = str(fields[keys.time])[:60] if keys.time else ""
-    return _Message(Entry(line, text, time, label), str(fields[keys.channel]) if keys.channel else "")
+    return Entry(line, text, time, label, str(fields[keys.channel]) if keys.channel else "")
 
 
 def _is_number(value: Any) -> bool:
@@ -182,32 +177,35 @@ def _may_be_out_of_order(times: list[tuple[float, str]], complete: bool) -> bool
     return any(later < earlier for earlier, later in pairwise(times)) or (times[0] == times[-1] and not complete)
 
 
-def _sorted(messages: Iterable[_Message], complain: Complain) -> list[_Message]:
-    held: list[tuple[tuple[float, str], _Message]] = []
+def _sorted(entries: Iterable[Entry], complain: Complain) -> list[Entry]:
+    held: list[tuple[tuple[float, str], Entry]] = []
     size = 0
-    for message in messages:
-        size += len(message.entry.text) + 300
+    for entry in entries:
+        size += len(entry.text) + 300
         if size > 2 * LARGEST_DOCUMENT:
             advice = "Export it oldest first, as with --order=asc"
-            complain(message.entry.line, f"the records are too many to sort, and are read up to here. {advice}")
+            complain(entry.line, f"the records are too many to sort, and are read up to here. {advice}")
             break
         # A line without a time stays beside the record before it.
-        held.append((_sortable(message.entry.time) if message.entry.time or not held else held[-1][0], message))
+        held.append((_sortable(entry.time) if entry.time or not held else held[-1][0], entry))
     if held[0][0] > held[-1][0]:
         held.reverse()
-    return [message for _, message in sorted(held, key=lambda pair: pair[0])]
+    return [entry for _, entry in sorted(held, key=lambda pair: pair[0])]
 
 
-def _rejoined(messages: Iterable[_Message]) -> Iterator[_Message]:
+def _rejoined(entries: Iterable[Entry]) -> Iterator[Entry]:
     unfinished: dict[tuple[Label, str], list[Entry]] = {}
-    for entry, channel in messages:
-        parts = unfinished.setdefault((entry.label, channel), [])
-        parts.append(entry)
+    for entry in entries:
         # A bar's redraws are lines of their own, each with its time.
-        if entry.text.endswith("\n") or "\r" in entry.text:
-            yield _joined(unfinished.pop((entry.label, channel)))
+        ends_line = entry.text.endswith("\n") or "\r" in entry.text
+        if ends_line and not unfinished:
+            yield entry
+            continue
+        unfinished.setdefault((entry.label, entry.channel), []).append(entry)
+        if ends_line:
+            yield _joined(unfinished.pop((entry.label, entry.channel)))
     yield from map(_joined, unfinished.values())
 
 
-def _joined(parts: list[Entry]) -> _Message:
-    return _Message(parts[-1]._replace(text="".join(part.text for part in parts)) if parts[1:] else parts[0])
+def _joined(parts: list[Entry]) -> Entry:
+    return parts[-1]._replace(text="".join(part.text for part in parts))
