@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from xlalens.assemble.draft import Draft
@@ -13,6 +13,7 @@ from xlalens.assemble.restarts import Cut
 from xlalens.model.common import Evidence
 from xlalens.model.places import POD, Log
 from xlalens.model.run import Reason
+from xlalens.parsing.extent import Stamp
 
 END = 1 << 62
 
@@ -55,13 +56,14 @@ def line_up(drafts: Sequence[Draft], cuts: Mapping[Draft, list[Cut]]) -> Lineup:
             for draft in (draft for draft in holder if len(cuts[draft]) + 1 == lives(holder)):
                 own = [0] * earlier + [cut.order for cut in cuts[draft]]
                 orders[draft] = (*own, *[END] * (count - 1 - len(own)))
+                stamps = draft.stamps() if count > 1 else []
                 if earlier:
                     text = f"the first line of {draft.worker}"
                     starts.setdefault(earlier - 1, Start("replaced", draft.log.evidence(draft.first_order, text)))
-                    guide.add(earlier - 1, draft, draft.first_order)
+                    guide.add(earlier - 1, draft.log, stamps, draft.first_order)
                 for at, cut in enumerate(cuts[draft], earlier):
                     starts.setdefault(at, Start(cut.reason, cut.evidence))
-                    guide.add(at, draft, cut.sure_from)
+                    guide.add(at, draft.log, stamps, cut.sure_from)
             earlier += lives(holder)
     for chain in chains:
         for holder in chain:
@@ -75,7 +77,7 @@ def _slots(drafts: Sequence[Draft]) -> dict[str, str]:
     families: defaultdict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for draft in drafts:
         if draft.worker and slots[draft.worker] == draft.worker and (family := pod_family(draft.label)):
-            families[family][draft.worker] += (time.ns for _, time in draft.stamps)
+            families[family][draft.worker] += (time.ns for _, time in draft.stamps())
     # Without an index, only the clock shows that one pod came after another.
     for family, pods in families.items():
         spans = sorted((min(times), max(times)) for times in pods.values() if times)
@@ -92,8 +94,9 @@ def _holders(drafts: list[Draft]) -> list[_Holder]:
     holders = list(by_worker.values())
     if len(holders) == 1:
         return _by_process(drafts)
-    if all(any(draft.stamps for draft in holder) for holder in holders):
-        return sorted(holders, key=lambda holder: min(draft.stamps[0][1].ns for draft in holder if draft.stamps))
+    starts = [[time.ns for draft in holder for _, time in draft.stamps()[:1]] for holder in holders]
+    if all(starts):
+        return [holders[at] for at in sorted(range(len(holders)), key=lambda at: min(starts[at]))]
     # `kubectl logs` prints one pod after another, in the order of their names.
     first_steps = [min((_first_step(draft) for draft in holder if draft.training), default=None) for holder in holders]
     if None in first_steps:
@@ -138,18 +141,19 @@ class _Guide:
         self._orders: defaultdict[Log, dict[int, int]] = defaultdict(dict)
         self._times: dict[int, int] = {}
 
-    def add(self, restart: int, draft: Draft, order: int) -> None:
-        self._orders[draft.log][restart] = min(order, self._orders[draft.log].get(restart, END))
-        at = bisect_left(draft.stamps, order, key=lambda stamp: stamp[0])
-        time = next((time for _, time in draft.stamps[at : at + 50] if time.own), None)
+    def add(self, restart: int, log: Log, stamps: list[Stamp], order: int) -> None:
+        self._orders[log][restart] = min(order, self._orders[log].get(restart, END))
+        at = bisect_left(stamps, order, key=lambda stamp: stamp[0])
+        time = next((time for _, time in stamps[at : at + 50] if time.own), None)
         if time:
             self._times[restart] = min(time.ns, self._times.get(restart, END))
 
     def orders_in(self, draft: Draft, cuts: list[Cut], was_replaced: bool) -> tuple[int, ...]:
         in_log = [order for _, order in sorted(self._orders[draft.log].items())]
         by_order = len(in_log) == self._restarts and in_log == sorted(in_log)
-        if len(self._times) == self._restarts and draft.stamps and not (by_order and draft.worker is None):
-            orders = [self._order_at(draft, self._times[at]) for at in range(self._restarts)]
+        stamps = draft.stamps()
+        if len(self._times) == self._restarts and stamps and not (by_order and draft.worker is None):
+            orders = _orders_at(stamps, [self._times[at] for at in range(self._restarts)])
         elif by_order:
             orders = [0 if order <= draft.first_order else order for order in in_log]
         else:
@@ -162,7 +166,9 @@ class _Guide:
             return (*[0] * earlier, *own, *[END] * (self._restarts - earlier - len(own)))
         return tuple(sorted(orders))
 
-    @staticmethod
-    def _order_at(draft: Draft, ns: int) -> int:
-        order = next((order for order, time in draft.stamps if time.ns >= ns), END)
-        return 0 if order == draft.stamps[0][0] else order
+
+def _orders_at(stamps: list[Stamp], instants: list[int]) -> list[int]:
+    """For each, the first line that is no earlier: 0 if that is the very first, and `END` if there is none."""
+    reached = list(accumulate((time.ns for _, time in stamps), max))
+    orders = [*(0 if order == stamps[0][0] else order for order, _ in stamps), END]
+    return [orders[bisect_left(reached, instant)] for instant in instants]

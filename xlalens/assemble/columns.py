@@ -18,7 +18,7 @@ from xlalens.parsing.stretches import ORDER, STEP
 class Columns(NamedTuple):
     """`Segment` describes them. `headers` are the numbers of the reports' step lines."""
 
-    sources: NDArray[np.int32]
+    sources: NDArray[np.int16]
     orders: Ints
     headers: Ints
     tracks: dict[str, Track]
@@ -48,7 +48,7 @@ def columns_of(members: Sequence[Series]) -> Columns:
     for name in dict.fromkeys(name for part in parts for name in part.layout.counters):
         values = np.concatenate([_across_clears(_counter(series.parts, name)) for series in members])
         counters[name] = kept(spool, np.maximum.accumulate(values[sequence]))
-    sources = np.arange(len(members), dtype=np.int32).repeat(sizes)
+    sources = np.arange(len(members), dtype=np.int16).repeat(sizes)
     orders, headers = (np.concatenate([part.table.column(at) for part in parts]) for at in (ORDER, STEP))
     return Columns(sources[sequence], orders[sequence], headers[sequence], tracks, counters)
 
@@ -61,7 +61,7 @@ def _of_part(part: Part) -> Columns:
         at = layout.count_columns[name]
         tracks[name] = Track(unit, partial(column, at), partial(column, at + 1))
     counters: dict[str, Column] = {name: partial(column, at) for name, at in layout.value_columns.items()}
-    return Columns(np.zeros(len(part.table), np.int32), column(ORDER), column(STEP), tracks, counters)
+    return Columns(np.zeros(len(part.table), np.int16), column(ORDER), column(STEP), tracks, counters)
 
 
 def _metric(parts: Sequence[Part], name: str, offset: int) -> Ints:

@@ -1,7 +1,6 @@
 """One stream's facts, while the steps of assembly settle them in turn."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from xlalens.assemble.clocks import StreamClock
 from xlalens.assemble.marks import marks_of
@@ -77,9 +76,11 @@ class Draft:
     def training(self) -> list[StepSeries]:
         return [each for each in self.steps if each.phase == "training"]
 
-    @cached_property
     def stamps(self) -> list[Stamp]:
-        """The lines whose times are known, in order: the first and the last, events, marks and the lines by them."""
+        """The lines whose times are known, in order: the first and the last, events, marks and the lines by them.
+
+        They are not kept, as a long log has a few for every chunk.
+        """
         extent = self.facts.of(EXTENT)
         ends = [extent.first, *extent.wakings, extent.lasts[-1]] if extent.first else []
         found = list(zip((order for order, _ in ends), self.clock.times(ends), strict=True))

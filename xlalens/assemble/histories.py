@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from xlalens.assemble.attempts import Start
 from xlalens.assemble.draft import Draft
@@ -15,13 +16,14 @@ from xlalens.model.time import Time
 def describe_attempts(
     starts: Sequence[Start], outputs: Mapping[Draft, Output], processes: Sequence[Process]
 ) -> list[Attempt]:
+    #: Each stream's earliest and latest time in each attempt.
     times: defaultdict[int, list[Time]] = defaultdict(list)
     workers: defaultdict[int, set[str | None]] = defaultdict(set)
     broken: set[int] = set()
     for draft, output in outputs.items():
-        for order, time in draft.stamps:
-            if time.own:
-                times[output.attempt_at(order)].append(time)
+        for attempt, stamps in groupby(draft.stamps(), key=lambda stamp: output.attempt_at(stamp[0])):
+            if own := [time for _, time in stamps if time.own]:
+                times[attempt] += min(own), max(own)
         for launch in draft.facts.of(LAUNCHES).records:
             workers[output.attempt_at(launch.order)] |= set(map(str, range(len(launch.hosts))))
         orders = [draft.first_order, draft.last_order, *(event.order for event in output.events)]

@@ -36,9 +36,11 @@ def _by_name(logs: dict[Log, Drafts]) -> dict[Log, int]:
 
 def _by_time(logs: dict[Log, Drafts]) -> dict[Log, int]:
     """Workers run side by side, so logs whose times share nothing are of different launches."""
+    if len(logs) < 2:
+        return {}
     spans = {}
     for log, own in logs.items():
-        times = [time.ns for draft in own for _, time in draft.stamps if time.known & DATE]
+        times = [time.ns for draft in own for _, time in draft.stamps() if time.known & DATE]
         if not times:
             return {}
         spans[log] = min(times), max(times)

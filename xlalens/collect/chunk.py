@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -60,9 +61,9 @@ def read_chunks(task: Task) -> list[Partial]:
     separated = [_separated(chunk, launchers) for chunk, launchers in task.chunks]
     slots = [_Slot(found, at) for at, (partial, _) in enumerate(separated) for found in partial.streams.values()]
     bundles = list(bundled(stream for _, streams in separated for stream in streams.values()))
-    rests = [rest for bundle in bundles for rest in without_bulk(bundle)]
-    slots_of_rests = [slot for slot, rest in zip(slots, rests, strict=True) if rest.text]
-    bundles_of_rests = list(bundled(rest for rest in rests if rest.text))
+    rests = list(map(without_bulk, bundles))
+    bundles_of_rests = [bundle for bundle, _ in rests if bundle.streams]
+    slots_of_rests = list(compress(slots, (has_rest for _, own in rests for has_rest in own)))
     anchors: list[list[int]] = [[] for _ in separated]
     for form in formats_for(task.wanted):
         own, seen = (slots, bundles) if form.sees_bulk else (slots_of_rests, bundles_of_rests)

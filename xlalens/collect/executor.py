@@ -74,7 +74,7 @@ def pooled(
     method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context(method), _start_worker)
     try:
-        yield from in_order(tasks, lambda task: pool.submit(function, task), 2 * jobs)
+        yield from in_order(tasks, lambda task: pool.submit(function, task), jobs + 1)
     except BrokenProcessPool as error:
         raise XlalensError("A reading process died, perhaps for lack of memory. Try --jobs 1.") from error
     finally:

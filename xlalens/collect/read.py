@@ -15,6 +15,7 @@ from xlalens.model.common import Problem
 from xlalens.model.spool import Spool
 from xlalens.sources.archives import unpacked
 from xlalens.sources.chunks import CHUNK_SIZE, POD_CHUNK_SIZE, Chunk, Reader, head_of
+from xlalens.sources.decoding import HEAD
 from xlalens.sources.paths import Source
 from xlalens.sources.recorded import with_times
 from xlalens.sources.rotation import group_rotated
@@ -133,7 +134,7 @@ def _chunks(logs: Sequence[Files], settings: Settings, problems: list[Problem], 
     # Going back in a compressed archive means unpacking it again from its start.
     for index in sorted(range(len(logs)), key=lambda index: logs[index][0].place):
         for source in logs[index]:
-            reader = Reader(source, settings.chunk_size, lambda reader: _range_size(reader, settings.prefix))
+            reader = Reader(source, settings.chunk_size, lambda reader: _chunk_size(reader, settings.prefix))
             chunks = ((chunk, done + reader.position) for chunk in reader)
             first = list(islice(chunks, 2))
             is_whole_log = len(first) == 1 and len(logs[index]) == 1 and not may_grow
@@ -144,15 +145,20 @@ def _chunks(logs: Sequence[Files], settings: Settings, problems: list[Problem], 
             problems += reader.problems
 
 
-def _range_size(reader: Reader, prefix: Launcher | None) -> int:
+def _chunk_size(reader: Reader, prefix: Launcher | None) -> int:
     """Each stream costs a little at every cut, so a pod's log is cut less often, and a short one not at all."""
-    size = reader.source.size or 0
-    if reader.size != CHUNK_SIZE or size <= CHUNK_SIZE:
+    size = reader.source.size
+    if reader.size != CHUNK_SIZE or len(reader.head) < HEAD:
         return reader.size
-    if size <= 2 * CHUNK_SIZE:
+    if reader.has_ranges and size and size <= 2 * CHUNK_SIZE:
         return size
     streams = len(separate([reader.head], launchers_for(reader.head, prefix))[0])
+    if streams <= 2:
+        return reader.size
+    if not (reader.has_ranges and size):
+        # Several of these wait in the main process at once.
+        return POD_CHUNK_SIZE // 2
     # Past that, the streams cost more than more cores would save.
     if streams > WIDE_POD:
         return POD_CHUNK_SIZE
-    return min(POD_CHUNK_SIZE, size // 8) if streams > 2 and size > 8 * CHUNK_SIZE else reader.size
+    return min(POD_CHUNK_SIZE, max(size // 8, CHUNK_SIZE))

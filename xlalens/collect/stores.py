@@ -4,7 +4,7 @@ from array import array
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
-from xlalens.model.arrays import Rows
+from xlalens.model.arrays import Rows, joined_rows
 from xlalens.model.events import LAST_LINES, Ending
 from xlalens.model.graphs import Frame, GraphText, GraphUse, Uses
 from xlalens.model.spool import Spool, SpooledRows
@@ -16,6 +16,7 @@ from xlalens.parsing.steps.scan import StepLines
 Record = TypeVar("Record")
 
 _MOST_DOUBTFUL_KINDS = 256
+_SHORT_OUTLINE = 256
 
 
 @dataclass
@@ -121,6 +122,11 @@ class StepStore:
             self.series[key] = WrittenSteps(*key, lines.order, lines.example, SpooledRows(self._spool))
         series = self.series[key]
         series.count += lines.count
-        series.outline.append(lines.outline)
+        outline = series.outline
+        # An array costs more than the few rows that a chunk adds.
+        if outline and len(outline[-1]) < _SHORT_OUTLINE and outline[-1].dtype == lines.outline.dtype:
+            outline[-1] = joined_rows([outline[-1], lines.outline])
+        else:
+            outline.append(lines.outline)
         if lines.rows is not None:
             series.rows.extend(lines.rows)

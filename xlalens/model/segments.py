@@ -36,7 +36,7 @@ class Segment:
 
     #: Each report's log, as an index into `logs`, and its order there.
     logs: tuple[Log, ...]
-    sources: NDArray[np.int32]
+    sources: NDArray[np.int16]
     orders: Ints
     #: The syncs by each report, or None where the log doesn't say.
     syncs: Ints | None

@@ -16,7 +16,7 @@ from xlalens.model.arrays import Ints, Rows
 #: More bytes than this move to a nameless temporary file.
 IN_MEMORY = 32 << 20
 #: The rows of a table that wait to be written together.
-_MOST_HELD = 256
+_MOST_HELD = 128
 
 #: An offset and a length.
 Span = tuple[int, int]

@@ -96,16 +96,18 @@ class Reader:
     """Iterates over one source's chunks, and lists what kept it from reading them all."""
 
     def __init__(
-        self, source: Source, size: int = CHUNK_SIZE, range_size: "Callable[[Reader], int] | None" = None
+        self, source: Source, size: int = CHUNK_SIZE, choose_size: "Callable[[Reader], int] | None" = None
     ) -> None:
-        """`range_size` may choose another size for a plain file, once its head is known."""
-        self.source, self._range_size = source, range_size
+        """`choose_size` may choose another size for plain text, once its head is known."""
+        self.source, self._choose_size = source, choose_size
         self.problems: list[Problem] = []
         #: The start of the decoded text, set before the first chunk comes. It is the same for any chunk size.
         self.head = b""
         #: Bytes of the source itself that the chunks so far stand for.
         self.position = 0
         self.size = size
+        #: Whether its chunks are ranges of the file, and not the bytes themselves.
+        self.has_ranges = False
 
     def __iter__(self) -> Iterator[Chunk]:
         try:
@@ -133,8 +135,10 @@ class Reader:
         elif container := container_of(self.head):
             yield from self._wrapped(record_entries(container, self._text(text), self._problem))
         elif text is raw and self.source.has_ranges:
+            self.has_ranges = True
             yield from self._ranges(file, self.source.size or 0)
         else:
+            self.size = self._choose_size(self) if self._choose_size else self.size
             yield from self._cut(text)
 
     def _counted(self, file: IO[bytes]) -> Iterator[bytes]:
@@ -145,7 +149,7 @@ class Reader:
     def _ranges(self, file: IO[bytes], size: int) -> Iterator[Chunk]:
         # Whoever reads the range may be in another folder.
         start, path = 0, self.source.path if is_url(self.source.path) else os.path.abspath(self.source.path)
-        later = self._range_size(self) if self._range_size else self.size
+        later = self._choose_size(self) if self._choose_size else self.size
         # The first of several ranges is read before a pool starts, so it is short.
         first = later if size <= later else self.size
         while start < size:
@@ -170,7 +174,7 @@ class Reader:
                 pending += block[end:] if skipping else block
                 skipping = False
                 while end := pending.find(b"\n", max(searched, self.size - 1)) + 1:
-                    data, searched = bytes(pending[:end]), 0
+                    data, searched = bytes(memoryview(pending)[:end]), 0
                     del pending[:end]
                     lines += data.count(b"\n")
                     yield Chunk(self.source.name, data)
