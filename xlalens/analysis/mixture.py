@@ -21,9 +21,7 @@ def mixture(run: Run) -> str | None:
     jobs = _jobs(run)
     if len(jobs) > 1:
         return f"The input holds the pods of {len(jobs):,} jobs ({listed(jobs, 3)}), read as one. {SEE_RUNS}"
-    by_attempt: defaultdict[int, list[Process]] = defaultdict(list)
-    for process in (each for each in run.processes if each.progress):
-        by_attempt[process.attempt].append(process)
+    by_attempt = run.processes_by_attempt()
     spans = max((_count_spans(by_attempt[each.number]) for each in run.attempts if _is_long(each)), default=0)
     if spans > 1:
         return f"The workers ran at {spans:,} separate times, and are read as one job. {SEE_RUNS}"
@@ -63,7 +61,7 @@ def _count_spans(processes: list[Process]) -> int:
     """A job's workers take their steps together, so this counts the spans of steps that share nothing."""
     times: defaultdict[str, list[int]] = defaultdict(list)
     gap = _CLOCK_ERROR
-    for process in processes:
+    for process in (each for each in processes if each.progress):
         stamps = process.progress[0].outline["time"]
         stamps = stamps[has_own_time(stamps) & (stamps["known"] & YEAR > 0)]
         if len(stamps) > 1:

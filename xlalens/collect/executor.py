@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from itertools import chain
 from typing import Protocol, TypeVar
 
 from xlalens.collect.chunk import Partial, Task, read_chunks
@@ -45,12 +46,13 @@ def run_tasks(tasks: Iterable[tuple[Tag, Task]], jobs: int, pool_from: int) -> I
     """
     pending, seen, spent = iter(tasks), 0, 0.0
     for tag, task in pending:
+        if jobs > 1 and seen and (seen >= pool_from or spent > _SLOW):
+            yield from pooled(read_chunks, chain([(tag, task)], pending), jobs)
+            return
         start = time.perf_counter()
         partials = read_chunks(task)
         seen, spent = seen + task.size, spent + time.perf_counter() - start
         yield tag, partials
-        if jobs > 1 and (seen >= pool_from or spent > _SLOW):
-            yield from pooled(read_chunks, pending, jobs)
 
 
 def in_order(

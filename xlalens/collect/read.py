@@ -153,12 +153,10 @@ def _chunk_size(reader: Reader, prefix: Launcher | None) -> int:
     if reader.has_ranges and size and size <= 2 * CHUNK_SIZE:
         return size
     streams = len(separate([reader.head], launchers_for(reader.head, prefix))[0])
-    if streams <= 2:
-        return reader.size
     if not (reader.has_ranges and size):
         # Several of these wait in the main process at once.
-        return POD_CHUNK_SIZE // 2
+        return POD_CHUNK_SIZE // 2 if streams > 2 else CHUNK_SIZE
     # Past that, the streams cost more than more cores would save.
     if streams > WIDE_POD:
         return POD_CHUNK_SIZE
-    return min(POD_CHUNK_SIZE, max(size // 8, CHUNK_SIZE))
+    return min(POD_CHUNK_SIZE if streams > 2 else 2 * CHUNK_SIZE, max(size // 8, CHUNK_SIZE))

@@ -256,6 +256,12 @@ class Run:
     def slot_of(self, worker: str) -> str:
         return self.workers[worker].slot if worker in self.workers else worker
 
+    def processes_by_attempt(self) -> dict[int, list[Process]]:
+        found: dict[int, list[Process]] = {each.number: [] for each in self.attempts}
+        for process in self.processes:
+            found[process.attempt].append(process)
+        return found
+
     def separate_runs(self) -> list[list[Attempt]]:
         """The attempts, grouped into the runs that they make up. A file may hold several, one after another."""
         runs: list[list[Attempt]] = []

@@ -66,12 +66,15 @@ class SpooledRows:
         self.parts.append((span, rows.dtype, int(rows["order"][0]), int(rows["order"][-1])))
 
     def read(self, orders: range) -> list[Rows]:
-        """The arrays that reach into these orders."""
-        return [
-            np.frombuffer(self.spool.read(span), dtype)
-            for span, dtype, first, last in self.parts
-            if first < orders.stop and last >= orders.start
-        ]
+        """The rows of these orders."""
+        found = []
+        for span, dtype, first, last in self.parts:
+            if first < orders.stop and last >= orders.start:
+                rows = np.frombuffer(self.spool.read(span), dtype)
+                if first < orders.start or last >= orders.stop:
+                    rows = rows[slice(*rows["order"].searchsorted([orders.start, orders.stop]))]
+                found += [rows] if len(rows) else []
+        return found
 
 
 #: Gives a column of integers, wherever it is kept.

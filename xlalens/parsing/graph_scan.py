@@ -127,11 +127,14 @@ class _Scan:
 
     def _walk(self, index: int, in_dump: bool, own_module: bool = False) -> tuple[int, int | None]:
         """The line after the last that is part of a graph, and the line at which that became certain, if it did."""
-        last, after_brace, indent = index, False, 1 << 30
+        last, after_brace, indent, text = index, False, 1 << 30, b""
         for at in range(index, len(self.stream)):
-            text = self._bare(at)
+            before, text = text, self._bare(at)
             if _ENTRY in text or (_MODULE in text and _is_header(text) and not own_module) or at - last >= _GAP:
                 return last, at
+            # A traceback quotes source, in which `x = load(batch)` reads as an instruction.
+            if before.startswith(b'  File "') and text.startswith(b"    "):
+                continue
             own_module &= _MODULE not in text
             is_comment = text.lstrip().startswith((b"//", b"/*"))
             if (_HLO.match(text) and not (after_brace and _ASSIGNMENT.match(text))) or (

@@ -1,5 +1,6 @@
 """The accounts of one slot, attempt after attempt."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
@@ -9,6 +10,7 @@ from xlalens.analysis.goodput.account import Account, Window, account_of
 from xlalens.analysis.wall import clock_covers
 from xlalens.model.common import Problem, natural
 from xlalens.model.run import Process, Run, redone_steps
+from xlalens.model.steps import Progress
 from xlalens.model.time import SECOND, has_own_time
 from xlalens.model.wording import duration
 
@@ -80,10 +82,10 @@ class Slots:
         yield from self._skew()
 
     def _skew(self) -> Iterator[Problem]:
-        for attempt in self.run.attempts:
-            leads = [
-                each.progress[0] for (_, at), each in self._processes.items() if at == attempt.number and each.progress
-            ]
+        by_attempt: defaultdict[int, list[Progress]] = defaultdict(list)
+        for (_, attempt), process in self._processes.items():
+            by_attempt[attempt] += process.progress[:1]
+        for _, leads in sorted(by_attempt.items()):
             firsts = [each for each in leads if has_own_time(each.outline["time"][:1]).all()]
             firsts = [each for each in firsts if each.outline["step"][0] == firsts[0].outline["step"][0]]
             times = np.array([each.outline["time"]["ns"][0] for each in firsts])

@@ -201,9 +201,7 @@ def _loss(lane: list[Process]) -> Loss | None:
 
 
 def _attempts(pod: Pod, figures: dict[Process, _Figures]) -> list[AttemptReport]:
-    by_attempt: defaultdict[int, list[Process]] = defaultdict(list)
-    for process in pod.run.processes:
-        by_attempt[process.attempt].append(process)
+    by_attempt = pod.run.processes_by_attempt()
     found = []
     for attempts in pod.run.separate_runs():
         lanes = _lanes(pod, [process for each in attempts for process in by_attempt[each.number]])

@@ -24,9 +24,9 @@ _PAUSES: tuple[MarkKind, ...] = ("checkpoint", "evaluation")
 def compile_bound(pod: Pod) -> Iterator[Finding]:
     reports = {each.process: each for each in pod.reports}
     found = []
-    for attempt in {each.attempt for each in pod.run.processes}:
+    for processes in pod.run.processes_by_attempt().values():
         # A server compiles on purpose, and a log of compiles alone shows nothing else that the job did.
-        own = [each for each in pod.run.processes if each.attempt == attempt and (each.steps or each.segments)]
+        own = [each for each in processes if each.steps or each.segments]
         slow = [each for each in own if _compiling(each, reports.get(each)) >= _LEAST]
         wall = wall_of(pod, own) if slow else None
         for process in slow:
