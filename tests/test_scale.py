@@ -209,3 +209,22 @@ def test_an_unreachable_scheduler():
     pytest.importorskip("distributed")
     done = cli("report", POD, "--scheduler", f"tcp://127.0.0.1:{free_port()}")
     assert done.returncode == 2 and "No Dask scheduler answers" in done.stderr
+
+
+def test_many_short_files_in_a_pool_and_on_dask(tmp_path):
+    (tmp_path / "logs").mkdir()
+    for worker in range(300):
+        error = "KeyError: 'labels'" if worker == 7 else "RuntimeError: Connection closed by peer [127.0.0.1]:4100"
+        steps = "".join(f"completed step: {n}, seconds: 1.0{worker % 10}, loss: 3.0\n" for n in range(5))
+        (tmp_path / f"logs/worker-{worker}.log").write_text(f"{steps}Traceback (most recent call last):\n{error}\n")
+    inline = answers(tmp_path / "logs")
+    assert json.loads(inline)[1]["cause"]["workers"] == ["7"]
+    assert answers(tmp_path / "logs", jobs=2, pool_from=0) == inline
+    with dask_cluster(tmp_path) as (address, _):
+        assert answers(tmp_path / "logs", scheduler=address) == inline
+
+
+@pytest.mark.parametrize("command", ["report", "postmortem", "explain"])
+def test_the_first_answers_dont_wait_for_pandas(command):
+    done = cli(command, POD, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.returncode == 0 and " numpy\n" in done.stderr and " pandas\n" not in done.stderr
