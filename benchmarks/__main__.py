@@ -2,19 +2,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import fleet, graphs, postmortem, progress, reports
+from benchmarks import fleet, graphs, postmortem, progress, reports, shapes
 from benchmarks.harness import row
 
 BENCHMARKS = {
     "reports": reports.per_step_reports,
     "interleaved": reports.interleaved_reports,
+    "pipe": reports.piped,
+    "wide": shapes.wide_pod,
+    "sick": shapes.sick_jobs,
     "postmortem": postmortem.chatter,
     "progress": progress.own_lines,
     "parse": graphs.full_parse,
     "recompiles": graphs.repeated_graphs,
     "diff": graphs.diff_growth,
     "memory": graphs.estimate_growth,
-    "growth": reports.ten_times,
     "runs": fleet.many_runs,
     "start": reports.start_up,
 }

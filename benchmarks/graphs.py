@@ -5,11 +5,13 @@ import random
 import re
 from functools import cache
 
-from benchmarks.harness import MB, ROOT, best_time, row, size_of, speeds, xlalens
+from benchmarks.harness import MB, ROOT, best_time, in_turns, row, size_of, speeds, xlalens
 from xlalens.analysis.hlo.diff import diff_modules
 from xlalens.analysis.hlo.estimate import estimate
+from xlalens.analysis.hlo.stats import hlo_stats
 from xlalens.parsing import hlo_values
 from xlalens.parsing.hlo import parse_module
+from xlalens.questions.reading import MODULES, Flags, load_texts
 
 
 @cache
@@ -30,11 +32,20 @@ def transformer_modules():
     return {"before": lowered.as_text("hlo", debug_info=True), "after": lowered.compile().as_text()}
 
 
-def parse(text):
-    # Each run starts as cold as a user's does.
+def forget():
+    """Each run starts as cold as a user's does."""
     for cached in (hlo_values.parse_shape, hlo_values.parse_attributes, hlo_values._array):
         cached.cache_clear()
+
+
+def parse(text):
+    forget()
     return parse_module(text, range(1, len(text)))[0]
+
+
+def stats(text):
+    forget()
+    return hlo_stats(load_texts({"module.txt": text.encode()}, Flags(), MODULES).run)
 
 
 def peer_speed(text):
@@ -46,10 +57,11 @@ def peer_speed(text):
 
 def full_parse(scratch):
     for stage, text in transformer_modules().items():
+        peer = peer_speed(text)
         speed = len(text) / best_time(lambda text=text: parse(text))
-        speeds(
-            f"HLO parse, {len(text) / MB:.1f} MB {stage} optimisation", speed, "XLA's parser", peer_speed(text), "0.5"
-        )
+        speeds(f"HLO parse, {len(text) / MB:.1f} MB {stage} optimisation", speed, "XLA's parser", peer, "0.5")
+        speed = len(text) / best_time(lambda text=text: stats(text))
+        speeds("`hlo stats` on that module, start-up aside", speed, "XLA's parser", peer, "0.5")
 
 
 def repeated_graphs(scratch):
@@ -58,7 +70,7 @@ def repeated_graphs(scratch):
     chance, path = random.Random(0), scratch / "graphs.txt.0"
     with open(path, "w") as file:
         file.writelines(chance.choice(entries) for _ in range(500 * MB * len(entries) // len(dump)))
-    cost = xlalens("recompiles", path)
+    (cost,) = in_turns(xlalens("recompiles", path))
     module = entries[0][entries[0].index("HloModule") : entries[0].index("Graph Hash")]
     work = f"`recompiles`, 500 MB of 12 graphs, in {cost.memory / MB:.0f} MB of memory"
     speeds(work, size_of(path) / cost.seconds, "XLA's parser", peer_speed(module), "10, under 400 MB")

@@ -28,17 +28,20 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 """
 
 
-def process(*command, repeats=REPEATS):
-    """The best of a few runs, start-up included."""
-    costs = []
-    for _ in range(repeats):
-        seconds, peak = subprocess.check_output([sys.executable, "-c", _MEASURE, *map(str, command)]).split()
-        costs.append(Cost(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024)))
-    return min(costs, key=lambda cost: cost.seconds)
+def process(command):
+    """One run, start-up included."""
+    seconds, peak = subprocess.check_output([sys.executable, "-c", _MEASURE, *map(str, command)]).split()
+    return Cost(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024))
 
 
-def xlalens(*arguments, repeats=REPEATS):
-    return process(sys.executable, "-m", "xlalens", *arguments, repeats=repeats)
+def in_turns(*commands, repeats=REPEATS):
+    """The best run of each. They take turns, so that a machine whose speed drifts treats all alike."""
+    turns = [list(map(process, commands)) for _ in range(repeats)]
+    return [min(costs, key=lambda cost: cost.seconds) for costs in zip(*turns, strict=True)]
+
+
+def xlalens(*arguments):
+    return [sys.executable, "-m", "xlalens", *arguments]
 
 
 def best_time(work):
@@ -61,3 +64,14 @@ def row(work, ours, peer, ratio, target):
 def speeds(work, ours, peer_name, peer, target):
     """A row for two rates in bytes a second."""
     row(work, f"{ours / MB:.1f} MB/s", f"{peer_name}: {peer / MB:.1f} MB/s", f"{ours / peer:.2f}", target)
+
+
+def times(work, ours, peer_name, peer, target):
+    """A row for two costs."""
+    row(
+        work,
+        f"{ours.seconds:.2f} s",
+        f"{peer_name}: {peer.seconds:.2f} s",
+        f"{ours.seconds / peer.seconds:.2f}",
+        target,
+    )

@@ -5,7 +5,7 @@ import shutil
 import sys
 from datetime import datetime, timedelta
 
-from benchmarks.harness import MB, process, size_of, speeds, xlalens
+from benchmarks.harness import MB, in_turns, size_of, speeds, times, xlalens
 
 WORKERS = 64
 _LOOP = r"""
@@ -46,20 +46,16 @@ def write_chatter(path, size):
 
 def chatter(scratch):
     path = write_chatter(scratch / "pod.log", 1000 * MB)
-    # In turns, so that a machine whose speed drifts treats both alike.
-    turns = [
-        (xlalens("postmortem", path, repeats=1), process(sys.executable, "-c", _LOOP, path, repeats=1))
-        for _ in range(5)
-    ]
-    cost, peer = (min(costs, key=lambda cost: cost.seconds) for costs in zip(*turns, strict=True))
+    commands = [xlalens(command, path) for command in ("postmortem", "report", "explain")]
+    cost, report, explain, peer = in_turns(*commands, [sys.executable, "-c", _LOOP, path], repeats=5)
     size = size_of(path)
     work = f"`postmortem`, 1 GB xla_dist log, in {cost.memory / MB:.0f} MB of memory"
     loop = size / peer.seconds
     speeds(work, size / cost.seconds, "a loop with one regex", loop, "1")
     if shutil.which("rg"):
-        limit = process("rg", "--count", "Error|Traceback|SIGSEGV|Socket closed", path).seconds
-        speeds("the same", size / cost.seconds, "ripgrep, the limit", size / limit, "")
-    cost = xlalens("report", path, repeats=1)
-    speeds(
-        f"`report` on that log, in {cost.memory / MB:.0f} MB of memory", size / cost.seconds, "the loop", loop, "0.5"
-    )
+        (limit,) = in_turns(["rg", "--count", "Error|Traceback|SIGSEGV|Socket closed", path])
+        speeds("the same", size / cost.seconds, "ripgrep, the limit", size / limit.seconds, "")
+    work = f"`report` on that log, in {report.memory / MB:.0f} MB of memory"
+    speeds(work, size / report.seconds, "the loop", loop, "0.5")
+    slower = max(cost, report, key=lambda each: each.seconds)
+    times("`explain` on that log", explain, "the slower of those two", slower, "at most 1.5")

@@ -5,7 +5,7 @@ import random
 import sys
 from datetime import datetime, timedelta
 
-from benchmarks.harness import MB, process, size_of, speeds, xlalens
+from benchmarks.harness import MB, in_turns, size_of, speeds, xlalens
 
 _LOOP = r"""
 import re, sys
@@ -49,7 +49,7 @@ def own_lines(scratch):
         ),
     ):
         path = write(scratch / "job.log", size * MB, form)
-        ours, loop = xlalens("report", path, repeats=2), process(sys.executable, "-c", _LOOP, path, repeats=2)
+        ours, loop = in_turns(xlalens("report", path), [sys.executable, "-c", _LOOP, path])
         speeds(
             f"`report`, {work}",
             size_of(path) / ours.seconds,

@@ -81,6 +81,11 @@ def test_a_repeat_whose_digits_make_it_another_error_is_not_lost(tmp_path):
     assert table["text"].tolist().count("OSError: errno 28") == 1
 
 
+def test_a_repeat_that_names_another_device_is_not_lost():
+    lines = [f"Exception in device=TPU:{device}: bad batch" for device in (*[1] * 100, 5, *[1] * 100)]
+    assert read(text(*lines)).table("events")["text"].tolist().count("Exception in device=TPU:5: bad batch") == 1
+
+
 def test_repeats_are_all_handed_on_among_more_kinds_than_are_kept():
     repeats = ["one"] * 40
     assert worth_keeping(repeats) == [(at, 8 * (at == 24)) for at in (*range(16), *range(24, 40))]
@@ -98,13 +103,11 @@ ENDINGS = [
 OPENINGS = ["", "  TotalSamples: 7\n  Accumulator: 001.000us\n", "  Value: 4\n", "ValueError: stray\n"]
 
 
-@settings(max_examples=25)
-@given(seeds)
-def test_files_that_are_read_together_dont_run_into_each_other(chance):
-    files = {
-        f"worker-{n}.log": chance.choice(OPENINGS) + "".join(train(chance, 3)[1]) + chance.choice(ENDINGS)
-        for n in range(5)
-    }
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("opening", OPENINGS)
+def test_files_that_are_read_together_dont_run_into_each_other(chance, ending, opening):
+    first, second = ("".join(train(chance, 3)[1]) for _ in range(2))
+    files = {"worker-0.log": first + ending, "worker-1.log": opening + second}
     together, apart = read(files), read(files, chunk_size=400)
     assert together.report().to_dict() == apart.report().to_dict()
     assert together.postmortem().to_dict() == apart.postmortem().to_dict()
