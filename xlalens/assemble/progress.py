@@ -1,8 +1,8 @@
 """Counts and times the steps of one series in one attempt."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
@@ -20,7 +20,7 @@ from xlalens.model.time import has_own_time
 _ENDS = 3
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class _Counter:
     """What turns an attempt's lines into rows of `STEP`, whether all of them or only the outline."""
 
@@ -47,8 +47,10 @@ class _Counter:
 
     def new_steps(self, written: Rows) -> Rows:
         """The first line of each step. What it lacks, it takes from the next if that repeats it."""
-        first, stop = written["order"].searchsorted([self.orders.start, self.orders.stop])
-        written = written[first + int((written["step"][first:stop] >= self.first_step).argmax()) : stop]
+        first, stop = written["order"].searchsorted([self.orders.start, self.orders.stop]).tolist()
+        written = written[first:stop]
+        if written["step"][0] < self.first_step:
+            written = written[(written["step"] >= self.first_step).argmax() :]
         steps, epochs = written["step"], written["epoch"]
         if not ((steps[1:] <= steps[:-1]) | (epochs[1:] < epochs[:-1])).any():
             return written
@@ -100,9 +102,7 @@ def progress_of(draft: Draft, series: StepSeries, cycles: list[Cycle], attempt: 
     if first == stop:
         return None
     opening = int(outline["order"][first])
-    second, last = (
-        bisect_right(cycles, end, key=lambda cycle: cycle.first.order) for end in (opening, orders.stop - 1)
-    )
+    second, last = bisect_right(cycles, opening, key=_start), bisect_left(cycles, orders.stop, key=_start)
     turns = list(pairwise(cycles[second - 1 : last]))
     later = [cycle for _, cycle in turns]
     starts = np.array([opening, *(cycle.first.order for cycle in later)])
@@ -111,7 +111,7 @@ def progress_of(draft: Draft, series: StepSeries, cycles: list[Cycle], attempt: 
     counter = _Counter(series, orders, starts, np.ones(len(starts), np.int64), None, evaluations, marks)
     lines = counter.new_steps(outline)
     if _jumps_to_checkpoint(series, lines):
-        counter = replace(counter, first_step=int(lines["step"][1]))
+        counter.first_step = int(lines["step"][1])
         lines = counter.new_steps(outline)
     first_epoch = lines[: lines["order"].searchsorted(later[0].first.order)] if later else lines
     lead = _first_lead(series, first_epoch, later) if counter.first_step == 0 else 1
@@ -119,7 +119,7 @@ def progress_of(draft: Draft, series: StepSeries, cycles: list[Cycle], attempt: 
         lead = max(int(lines["step"][0]), 1)
     timer = _timer_meaning(_ends(first_epoch)) if kind.timer == "unknown" else kind.timer
     leads = [lead, *(_lead(series, before, cycle) for before, cycle in turns)]
-    counter = replace(counter, leads=np.array(leads), timer=timer)
+    counter.leads[:], counter.timer = leads, timer
     return Progress(
         log=draft.log,
         worker=draft.worker,
@@ -137,6 +137,10 @@ def progress_of(draft: Draft, series: StepSeries, cycles: list[Cycle], attempt: 
         smoothed_seconds=_median(lines["mean"][-_ENDS:]) if kind.smoothed else None,
         rows=counter,
     )
+
+
+def _start(cycle: Cycle) -> int:
+    return cycle.first.order
 
 
 def _ends(lines: Rows) -> Rows:

@@ -103,7 +103,7 @@ def _kept_lines(store: EventStore) -> list[Said]:
     lines, continuations = store.lines(), Continuations()
     for at, line in enumerate(lines):
         if (text := continuations.masked(line.text)) != line.text:
-            lines[at] = line._replace(text=text)
+            lines[at] = line._replace(text=text, form=text)
     return lines
 
 

@@ -85,7 +85,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # Importing pandas alone would set off hundreds of collections, and records hold few cycles.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     # As an exception, it removes a half-written file and ends the pool on its way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

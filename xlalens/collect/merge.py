@@ -168,4 +168,8 @@ class LogMerger:
 def _shifted(record: Any, lines: int) -> Any:
     if not lines:
         return record
-    return record.shifted(lines) if hasattr(record, "shifted") else replace(record, order=record.order + lines)
+    if hasattr(record, "shifted"):
+        return record.shifted(lines)
+    if hasattr(record, "_replace"):
+        return record._replace(order=record.order + lines)
+    return replace(record, order=record.order + lines)

@@ -126,6 +126,11 @@ def launchers() -> tuple[Launcher, ...]:
     )
 
 
+@cache
+def _compiled(pattern: str) -> re.Pattern[bytes]:
+    return re.compile(pattern.encode())
+
+
 def custom_launcher(prefix: str) -> Launcher:
     """From `--prefix`."""
     try:
@@ -148,7 +153,7 @@ def launchers_for(head: bytes, custom: Launcher | None = None) -> tuple[Launcher
 
 
 def _is_common(launcher: Launcher, lines: list[bytes]) -> bool:
-    match = re.compile(rf"(?:{STAMP} |\[pod/\S+\] |std(?:out|err) F ){{0,3}}({launcher.prefix})".encode()).match
+    match = _compiled(rf"(?:{STAMP} |\[pod/\S+\] |std(?:out|err) F ){{0,3}}({launcher.prefix})").match
     labels = [found[1] for found in map(match, lines) if found]
     # A numbered list has each number once.
     return len(labels) > launcher.least_share * len(lines) and len(set(labels)) < len(labels)
@@ -158,7 +163,7 @@ def _with_space(launcher: Launcher, lines: list[bytes]) -> Launcher:
     """Open MPI 5 puts a space after its tag, and earlier versions don't. A line's own indentation has to stay."""
     if not launcher.may_end_in_space:
         return launcher
-    search = re.compile(launcher.prefix.encode()).search
+    search = _compiled(launcher.prefix).search
     following = {line[found.end() : found.end() + 1] for line in lines if (found := search(line))}
     return replace(launcher, prefix=f"{launcher.prefix} ?") if following - {b""} == {b" "} else launcher
 
@@ -168,7 +173,7 @@ def read_label(prefix: bytes, known: tuple[Launcher, ...], outer: Label = UNLABE
     at, label, time = 0, outer, None
     while at < len(prefix):
         for launcher in known:
-            found = re.compile(launcher.prefix.encode()).match(prefix, at)
+            found = _compiled(launcher.prefix).match(prefix, at)
             if found and found[0]:
                 fields = {name: text.decode(errors="replace").strip() for name, text in found.groupdict(b"").items()}
                 label = _within(label, launcher, fields)

@@ -23,8 +23,8 @@ _QUOTE = r"(?:> ?){0,3}"
 #: An escape or a set, which stay, or the opening of a group that captures.
 _GROUP = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\])|\((?:\?P<\w+>|(?!\?))")
 _WRAPPED = re.compile(rb"[\d.%=; dhmsuKMGTPB]+")
-#: Fewer lines than this are quicker matched one by one.
-_FEW = 2000
+#: Fewer lines than these are quicker matched one by one than in bulk, and than sifted first.
+_FEW, _FEW_CANDIDATES = 2000, 50
 _LONGEST_IN_BULK, _SAMPLE, _MOST_PLACES = 128, 127, 12
 #: A time in whole seconds, and the space after it.
 _TIME, _TIME_WIDTH = re.compile(rb"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d "), 20
@@ -126,9 +126,11 @@ class Prefixes:
     def _candidates(self) -> Ints:
         firsts = self._data.take(self.text_starts)
         chosen = np.flatnonzero(_openings(self._known).take(firsts))
+        if self._known[0].name == CUSTOM or len(chosen) < _FEW_CANDIDATES:
+            return chosen
         firsts = firsts.take(chosen)
         doubtful = np.flatnonzero(_is_capital(firsts) | (firsts == ord("[")))
-        if self._known[0].name == CUSTOM or not len(doubtful):
+        if not len(doubtful):
             return chosen
         # Of the lines that open with a capital, only those that go on as `Mar 09` can have a prefix.
         starts = self.text_starts.take(chosen.take(doubtful))

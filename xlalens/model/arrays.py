@@ -24,7 +24,7 @@ def joined_rows(parts: Sequence[Rows]) -> Rows:
 def rises(values: NDArray[Number], before: float = 0) -> NDArray[Number]:
     """`np.diff` with a value to go before the first, which there takes many times as long for a short array."""
     found = np.empty(len(values), values.dtype)
-    found[:1] = values[:1] - before
+    found[:1] = values[0] - before if len(values) else 0
     np.subtract(values[1:], values[:-1], out=found[1:])
     return found
 

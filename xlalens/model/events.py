@@ -167,6 +167,8 @@ class Said(NamedTuple):
     order: int
     level: Level | None
     text: str
+    #: The text with every digit as 0. What is asked of many lines is remembered by this.
+    form: str
 
 
 @dataclass(frozen=True, eq=False)

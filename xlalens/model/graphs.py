@@ -136,8 +136,7 @@ class Graph:
         return module
 
 
-@dataclass(frozen=True, slots=True)
-class JaxCompile:
+class JaxCompile(NamedTuple):
     """`Finished XLA compilation of jit(f) in 0.2 sec`."""
 
     order: int
@@ -146,8 +145,7 @@ class JaxCompile:
     time: Time | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class JaxArguments:
+class JaxArguments(NamedTuple):
     """`Compiling jit(f) with global shapes and types ...`."""
 
     order: int

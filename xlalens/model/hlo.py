@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -29,6 +30,13 @@ PARAMETERS = ("parameter", "xla::device_data")
 CONSTANTS = ("constant", "prim::Constant")
 
 _BITS = {"pred": 8, "token": 0, "opaque": 0, "tuple": 0}
+
+
+@lru_cache(256)
+def _bits(dtype: str) -> int | None:
+    width = re.match(r"(?:[sufc]|bf)(\d{1,3})", dtype)
+    # Types narrower than a byte take a whole one unless the layout packs them.
+    return max(int(width[1]), 8) if width else _BITS.get(dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +88,7 @@ class Shape:
         if self.dtype == "tuple":
             sizes = [element._size(tiled) for element in self.elements]
             return None if None in sizes else sum(filter(None, sizes))
-        width = re.match(r"(?:[sufc]|bf)(\d{1,3})", self.dtype)
-        # Types narrower than a byte take a whole one unless the layout packs them.
-        bits = max(int(width[1]), 8) if width else _BITS.get(self.dtype)
+        bits = _bits(self.dtype)
         dims = [dim for dim in self.dims if dim is not None]
         if bits is None or len(dims) < len(self.dims):
             return None
@@ -148,6 +154,8 @@ class Instruction(NamedTuple):
 
     def callees(self) -> list[tuple[str, str]]:
         """Each computation that this one calls, after the attribute that names it."""
+        if CALLING.isdisjoint(self.attributes):
+            return []
         keys = sorted(CALLING.intersection(self.attributes))
         return [(key, name) for key in keys for name in re.findall(r"[\w.-]+", self.attributes[key])]
 

@@ -30,6 +30,7 @@ _HLO = re.compile(
     rb"|ENTRY\b|%[\w.-]+\s*[({]|[\w.-]+\s*(?:\([\w.-]+: (?:\w+\[|\()|(?:\(.*->.*)?\{\s*(?:$|//|/\*))"
     rb"|\}|\d+ [\"{]|File[NL]\w+$|FunctionNames$|StackFrames$)"
 )
+_INSTRUCTIONS = re.compile(rb"(?:  (?:ROOT )?%?[A-Za-z_][\w.-]* = (?:\w+\[|\().*\n){1,1000}")
 _ASSIGNMENT = re.compile(rb"\s*(?:ROOT\s+)?%?[\w.-]+\s*=")
 #: A line that goes on with an instruction, as in a long constant.
 _CONTINUED = re.compile(rb"\s*(?:[{(/]|-?\d[\d.e+-]*,|\w+=\S+,?$|\w+\[[\d,]*\])")
@@ -129,6 +130,8 @@ class _Scan:
         """The line after the last that is part of a graph, and the line at which that became certain, if it did."""
         last, after_brace, indent, text = index, False, 1 << 30, b""
         for at in range(index, len(self.stream)):
+            if at < last:
+                continue
             before, text = text, self._bare(at)
             if _ENTRY in text or (_MODULE in text and _is_header(text) and not own_module) or at - last >= _GAP:
                 return last, at
@@ -142,11 +145,24 @@ class _Scan:
             ):
                 last, after_brace = at + 1, text.strip() == b"}" and _indent(text) <= indent
                 indent = min(indent, _indent(text))
+                if text.startswith(b"  ") and indent <= 2 and not after_brace:
+                    last = self._past_instructions(last)
             elif (in_dump and (_OTHER_GRAPHS.match(text) or _MODULE in text)) or (is_comment and at - last < 3):
                 last = at + 1
             elif after_brace and text.strip() and not (in_dump or is_comment):
                 return last, at
         return last, len(self.stream) if self.closed else None
+
+    def _past_instructions(self, index: int) -> int:
+        """The first line from this one on that is not plainly an instruction as XLA prints them."""
+        start = self.stream.starts.item(index)
+        found = _INSTRUCTIONS.match(self.stream.text, start)
+        if not found:
+            return index
+        stop = self.stream.index(found.end() - 1) + 1
+        first_mark, last_mark = bisect_left(self._marks, index), bisect_left(self._marks, stop)
+        openings = (mark for mark in range(first_mark, last_mark) if self._is(mark, _ENTRY) or self._is(mark, _MODULE))
+        return next((self._marks[mark] for mark in openings), stop)
 
     def _entry(self, first: int, stop: int) -> None:
         text, starts = self.stream.text, self.stream.starts

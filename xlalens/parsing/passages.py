@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from xlalens.framing.clock import time_of
 from xlalens.framing.loggers import level_of, split_prefix
 from xlalens.framing.stream import Stream
 from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Level, Said
-from xlalens.model.forms import by_form
+from xlalens.model.forms import ZEROED
 from xlalens.model.secrets import clipped
 from xlalens.model.time import Time
 
@@ -47,24 +49,34 @@ class Passage:
 
     def said(self) -> list[Said]:
         found = []
-        for order, line in zip(self.lines.orders.tolist(), self.lines.text.split(b"\n"), strict=False):
-            if (told := _told(line[:_KEPT])) and order not in self.noise:
-                start, level = told
-                text = line[start:_KEPT].decode(errors="replace").rstrip()
-                found.append(Said(order, level, clipped(text, _WIDEST)))
+        lines = self.lines.text.split(b"\n")
+        for order, line, told in zip(self.lines.orders.tolist(), lines, self._told(), strict=False):
+            if told and order not in self.noise:
+                text = line[told.start : _KEPT].decode(errors="replace").rstrip()
+                found.append(Said(order, told.level, clipped(text, _WIDEST), told.form))
         return found
 
     def times(self) -> dict[int, Time | None]:
-        lines = self.lines
-        return {order: time_of(lines, at) for at, order in enumerate(lines.orders.tolist()) if _told(lines.line(at))}
+        orders = enumerate(self.lines.orders.tolist())
+        return {order: time_of(self.lines, at) for (at, order), told in zip(orders, self._told(), strict=False) if told}
+
+    def _told(self) -> Iterator[_Told | None]:
+        return map(_told, self.lines.text.translate(ZEROED).split(b"\n"))
 
 
-@by_form
-def _told(line: bytes) -> tuple[int, Level | None] | None:
-    """Where a line's own text starts, and its level. None if it has no text."""
-    prefix, rest = split_prefix(line)
-    text = rest.decode(errors="replace")
-    return (len(prefix), level_of(prefix.decode(errors="replace"), text)) if text.strip() else None
+class _Told(NamedTuple):
+    """What holds for all lines of a form. The first is where their own text starts."""
+
+    start: int
+    level: Level | None
+    form: str
+
+
+@lru_cache(1 << 12)
+def _told(form: bytes) -> _Told | None:
+    prefix, rest = split_prefix(form[:_KEPT])
+    text = rest.decode(errors="replace").rstrip()
+    return _Told(len(prefix), level_of(prefix.decode(errors="replace"), text), text[:_WIDEST]) if text else None
 
 
 def passage_of(stream: Stream, settled: range, starts: Sequence[int], noise: Sequence[int]) -> Passage:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import IO
 
 from xlalens.model.common import Problem
-from xlalens.sources.decoding import BLOCK, LARGEST_DOCUMENT, READ_ERRORS, Blocks, decode, not_text, read_blocks
+from xlalens.sources.decoding import BLOCK, HEAD, LARGEST_DOCUMENT, READ_ERRORS, Blocks, decode, not_text, read_blocks
 from xlalens.sources.entries import Entry, Wrapping
 from xlalens.sources.notebooks import is_notebook, notebook_lines, salvaged_lines
 from xlalens.sources.paths import Source, reason
@@ -134,7 +134,7 @@ class Reader:
             yield from self._wrapped(self._with_head(self._notebook(text)))
         elif container := container_of(self.head):
             yield from self._wrapped(record_entries(container, self._text(text), self._problem))
-        elif text is raw and self.source.has_ranges:
+        elif text is raw and self.source.has_ranges and len(text.head) == HEAD:
             self.has_ranges = True
             yield from self._ranges(file, self.source.size or 0)
         else:

@@ -27,17 +27,17 @@ LARGEST_DOCUMENT = 128 << 20
 
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, zipfile.BadZipFile)
 
-_COMPRESSIONS: tuple[tuple[bytes, Callable[[Any], Any]], ...] = (
-    (rb"\x1f\x8b\x08", gzip.open),
-    (rb"BZh[1-9](?:1AY&SY|\x17rE8P)", bz2.open),
-    (rb"\xfd7zXZ\x00", lzma.open),
-    (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", zstd.open),
+_COMPRESSIONS: tuple[tuple[re.Pattern[bytes], Callable[[Any], Any]], ...] = (
+    (re.compile(rb"\x1f\x8b\x08"), gzip.open),
+    (re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P)"), bz2.open),
+    (re.compile(rb"\xfd7zXZ\x00"), lzma.open),
+    (re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"), zstd.open),
 )
 _WIDE = (
-    (rb"\xff\xfe\x00\x00|\x00\x00\xfe\xff", "utf-32"),
-    (rb"\xff\xfe|\xfe\xff", "utf-16"),
-    (rb"(?:[\t-~]\x00){8}", "utf-16-le"),
-    (rb"(?:\x00[\t-~]){8}", "utf-16-be"),
+    (re.compile(rb"\xff\xfe\x00\x00|\x00\x00\xfe\xff"), "utf-32"),
+    (re.compile(rb"\xff\xfe|\xfe\xff"), "utf-16"),
+    (re.compile(rb"(?:[\t-~]\x00){8}"), "utf-16-le"),
+    (re.compile(rb"(?:\x00[\t-~]){8}"), "utf-16-be"),
 )
 _CONTROL = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 _MOST_LAYERS = 3
@@ -90,10 +90,11 @@ def read_blocks(file: Any) -> Iterator[bytes]:
 def decode(blocks: Blocks) -> Blocks:
     """The content as UTF-8. Returns its argument when that is what it already was."""
     for _ in range(_MOST_LAYERS):
-        opener = next((opener for magic, opener in _COMPRESSIONS if re.match(magic, blocks.head)), None)
-        if opener:
-            blocks = Blocks(read_blocks(opener(io.BufferedReader(_File(blocks)))))
-    encoding = next((name for magic, name in _WIDE if re.match(magic, blocks.head)), None)
+        opener = next((opener for magic, opener in _COMPRESSIONS if magic.match(blocks.head)), None)
+        if not opener:
+            break
+        blocks = Blocks(read_blocks(opener(io.BufferedReader(_File(blocks)))))
+    encoding = next((name for magic, name in _WIDE if magic.match(blocks.head)), None)
     if encoding:
         blocks = Blocks(text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
     # Carriage returns alone end the lines of such a file, unless it opens with a long progress bar.

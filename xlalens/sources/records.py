@@ -80,6 +80,8 @@ def container_of(head: bytes) -> RecordReader | None:
 
 def late_header(head: bytes) -> int | None:
     """The line of a Cloud Logging table's header, if something was put above it."""
+    if b"textPayload" not in head[:8000]:
+        return None
     lines = head[:8000].split(b"\n")[:10]
     return next((number for number, line in enumerate(lines, 1) if number > 1 and _CLOUD_HEADER.search(line)), None)
 

@@ -126,6 +126,7 @@ def module_stats(graph: Graph, module: Module) -> ModuleStats:
     ]
     tensors = list(_tensors(module, counts))
     tiled = any(shape.tiles or shape.alignment for _, shape in tensors)
+    padded = [pair for pair in tensors if _padding(pair[1])] if tiled else []
     return ModuleStats(
         file=graph.file,
         line=module.line,
@@ -141,15 +142,13 @@ def module_stats(graph: Graph, module: Module) -> ModuleStats:
         output_bytes=entry.root.shape.bytes
         if entry and entry.root and (module.complete or entry.root.is_root)
         else None,
-        padding_bytes=sum(_padding(shape) for _, shape in tensors) if tiled else None,
+        padding_bytes=sum(_padding(shape) for _, shape in padded) if tiled else None,
         flops=static,
         looped_flops=looped,
         uncertain=uncertain,
         opaque=opaque,
         largest=_described(heapq.nlargest(_LISTED, tensors, lambda pair: pair[1].bytes or 0)),
-        most_padded=_described(
-            heapq.nlargest(_LISTED, (pair for pair in tensors if _padding(pair[1])), lambda pair: _padding(pair[1]))
-        ),
+        most_padded=_described(heapq.nlargest(_LISTED, padded, lambda pair: _padding(pair[1]))),
         collectives=sorted(described, key=lambda each: -each.looped_bytes),
     )
 

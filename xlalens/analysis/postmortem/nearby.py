@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
 from xlalens.model.events import TAIL_LINES, Level, Said, gist
-from xlalens.model.forms import by_form
 from xlalens.model.run import Output
 
 _ALARM = re.compile(
@@ -47,12 +46,17 @@ def _sounds_alarming(text: str) -> bool:
 
 
 def is_furniture(line: Said) -> bool:
-    return _is_furniture(line.text)
+    return _is_furniture(line.form)
 
 
-@by_form
+@lru_cache(4096)
 def _is_furniture(text: str) -> bool:
     return bool(_FURNITURE.match(text)) or not _WORD.search(text)
+
+
+@lru_cache(4096)
+def gist_of(form: str) -> str:
+    return gist(form.strip())
 
 
 def is_ordinary(line: Said) -> bool:

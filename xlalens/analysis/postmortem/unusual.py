@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from xlalens.analysis.postmortem.case import Case
 from xlalens.analysis.postmortem.incidents import worker_of
-from xlalens.analysis.postmortem.nearby import is_alarming, is_furniture
+from xlalens.analysis.postmortem.nearby import gist_of, is_alarming, is_furniture
 from xlalens.model.common import Evidence, worker_ids
 from xlalens.model.events import TAIL_LINES, Said, gist
 from xlalens.model.run import Output, ReadLines, Run
@@ -83,7 +83,7 @@ def _first_sightings(case: Case) -> Iterator[tuple[str, _Sighting]]:
         lines = [line for line in lines if not is_furniture(line)][-TAIL_LINES:]
         seen = set()
         for at, line in enumerate(lines):
-            if (form := gist(line.text.strip())) not in seen:
+            if (form := gist_of(line.form)) not in seen:
                 seen.add(form)
                 yield form, _Sighting(output, line, at, len(lines) - at - 1)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from xlalens.model.graphs import CacheMiss, JaxArguments, JaxCompile, JaxMessage
 from xlalens.model.marks import Mark
@@ -12,8 +12,7 @@ from xlalens.model.run import Output, Run
 _CONTROL_FLOW = ("scan", "while", "cond")
 
 
-@dataclass(frozen=True, slots=True)
-class Compile:
+class Compile(NamedTuple):
     """What the log says of one compile. Either setting alone gives a part of it."""
 
     order: int
