@@ -21,7 +21,7 @@ KEY_OPENS, KEY_CLOSES = (f"-----{word} PRIVATE" + " KEY-----" for word in ("BEGI
         r'{\"apiKey\": \"§\"}', "SECRET_KEY_BASE=§", "https://§@example.invalid/x", "db://me:§@example.invalid",
         "https://example.invalid/?token=§&page=2", "https://example.invalid/?sig=§", "Authorization: Token §",
         "Bearer §", "docker login -u me -p §", "curl -u me:§ x", "mysql -p§", "sshpass -p § ssh",
-        "private_key_id: §", "password=bytearray(b'§')",
+        "private_key_id: §", "password=bytearray(b'§')", '{"value": "§", "name": "HF_TOKEN"}',
         "wandb login §", "token=§,lr=1", "İ token=§", KEY_OPENS + "§" + KEY_CLOSES,
     ],
 )  # fmt: skip
@@ -46,6 +46,7 @@ def test_anything_may_be_a_password(form, value):
         "['user', 'password', 'email']", "GOOGLE_APPLICATION_CREDENTIALS=/etc/a.json", "pass=layout-assignment",
         "Wrong password: try again later", "(!mhlo.token, tensor<ui32>)",
         "token_embedder: bfloat16", "digest " + "0123abcd" * 8,
+        "running pass 1st-stage2 now", '{"value": "run7abc123", "name": "JOB_NAME"}',
     ],
 )  # fmt: skip
 def test_what_is_no_secret_stays(text):

@@ -23,7 +23,7 @@ Answer = TypeVar("Answer", covariant=True)
 #: Less input than this is read before a pool would have started.
 POOL_FROM = 16 << 20
 #: Unless it is slow to read, as many short files or many errors are. These are seconds.
-_SLOW = 0.25
+_SLOW = 0.15
 _MOST_JOBS = 8
 _KEPT_MEMORY = 30 << 20
 

@@ -72,6 +72,13 @@ _VALUE = re.compile(
     """,
     re.VERBOSE,
 )
+_VALUE_THEN_NAME = re.compile(
+    r"""
+    [{(] [ ]? [\\"']{0,4} (?i:value) [\\"']{0,4} [ ]?[:=][ ]? \\{0,3}["'] (?P<value> [^"'\\]{1,500} ) [\\"']{1,4} ,[ ]?
+    [\\"']{0,4} (?i:name|key) [\\"']{0,4} [ ]?[:=][ ]? [\\"']{1,4} (?P<name> [A-Za-z_][\w.-]{0,80} )
+    """,
+    re.VERBOSE | re.ASCII,
+)
 #: Judging only the start of a value keeps the time linear on a line of many names and no spaces.
 _JUDGED = 120
 
@@ -104,6 +111,14 @@ def named_secrets(text: str, lowered: str) -> Iterator[Span]:
             at = span[1]
 
 
+def named_afterwards(text: str, lowered: str) -> Iterator[Span]:
+    """As in `{"value": "...", "name": "HF_TOKEN"}`. It is judged as if the name came first."""
+    for found in _VALUE_THEN_NAME.finditer(text) if "value" in lowered else ():
+        turned = f'{found["name"]}="{found["value"]}"'
+        if any(named_secrets(turned, turned.lower())):
+            yield found.span("value")
+
+
 def looks_generated(value: str, least: int = 8) -> bool:
     """Whether it has a long piece that mixes letters and digits. Those of `layer12.conv2d_bias` are short."""
     if _QUANTITY.fullmatch(value) or _DTYPE.fullmatch(value) or " " in value:
@@ -129,6 +144,9 @@ def _secret_after(text: str, start: int, stop: int) -> Span | None:
     if found["bare"] and how not in ("equals", "pair") and _PROSE.fullmatch(value.rstrip(".:")):
         return None
 
+    # A compiler's passes have names too.
+    if name.lower() == "pass" and how == "space":
+        return None
     # `key` alone mostly names an entry of a dictionary or of a cache.
     is_bare_key = name.lower() == "key" and doubt is Doubt.SOME
     more_words = None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Iterator
 
-from xlalens.model.secret_settings import Span, looks_generated, named_secrets
+from xlalens.model.secret_settings import Span, looks_generated, named_afterwards, named_secrets
 
 MASK = "***"
 
@@ -108,7 +108,7 @@ def _secrets(text: str) -> list[Span]:
     if len(lowered) != len(text):
         # One capital, the Turkish dotted I, has two characters in lower case.
         lowered = text.replace("İ", "I").lower()
-    spans = [*named_secrets(text, lowered), *_key_lines(text)]
+    spans = [*named_secrets(text, lowered), *named_afterwards(text, lowered), *_key_lines(text)]
     if _ANY_WORD.search(lowered):
         spans += (found.span(1) for found in _matches(_FORMS, text, lowered))
         spans += (found.span(1) for found in _matches(_IF_GENERATED, text, lowered) if _is_token(found[1]))

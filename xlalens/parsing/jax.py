@@ -45,11 +45,6 @@ def _difference(kind: str, text: str) -> Difference:
 
 
 @by_form
-def _opening(line: bytes) -> re.Match[bytes] | None:
-    return grammar.pattern("jax", "<FINISHED>|<COMPILING>|(<MISS>)").search(line)
-
-
-@by_form
 def _tokens(message: str) -> tuple[str, list[grammar.Span]]:
     return grammar.tokens("jax", "message", message)
 
@@ -87,7 +82,7 @@ def scan_jax(stream: Stream, *, opened: bool, closed: bool) -> Scanned:
     records: list[JaxMessage | Damage] = []
     for index in lines_with(stream, _WORDS).tolist():
         message = stream.line(index)
-        opening = _opening(message)
+        opening = grammar.pattern("jax", "<FINISHED>|<COMPILING>|(<MISS>)").search(message)
         if index < head or not opening:
             continue
         message = first_line = message[opening.start() :]

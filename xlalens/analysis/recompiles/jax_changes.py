@@ -1,8 +1,11 @@
 """What changed between two compiles of a JAX function, as a person would write it."""
 
 import re
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from operator import ne
 
 from xlalens.analysis.hlo.diff import Change, shape_change
@@ -16,6 +19,7 @@ REDEFINED, SETTING, KEYS = "function", "the setting ", "the set of keys of "
 #: How a weak type starts.
 WEAK = "weak "
 
+_MOST_COMPARED = 32
 _STATIC = re.compile(r"Static\(val=(.*)\)$")
 _DICT = re.compile(r"<class '\w*[dD]ict'> with (?:pytree metadata|\d+ child)")
 _CLASS = re.compile(r"<class '(?:[\w.]+\.)?(\w+)'>(?: with pytree metadata)?")
@@ -54,14 +58,24 @@ def _argument(name: str) -> str:
     return name if name.startswith(("input ", "static")) else f"argument {name}".strip()
 
 
-def change_of(earlier: list[Compile], compile: Compile) -> Change:
+def changes_between(compiles: list[Compile]) -> list[Change]:
+    """For each compile after the first, what changed from the nearest of the last few."""
+    known: deque[JaxArguments] = deque(maxlen=_MOST_COMPARED)
+    changes = []
+    for before, compile in pairwise(compiles):
+        if before.arguments:
+            known.append(before.arguments)
+        changes.append(_change(known, compile))
+    return changes
+
+
+def _change(known: Sequence[JaxArguments], compile: Compile) -> Change:
     miss = compile.miss
     source = miss.defined if miss else None
     told = list(map(_told, miss.differences)) if miss else []
     for change in told:
         if change.cause != "structure" or change.what.startswith(KEYS):
             return replace(change, source=source)
-    known = [each.arguments for each in earlier if each.arguments]
     if compile.arguments and known and (found := from_arguments(known, compile.arguments)):
         return replace(found, source=source) if source else found
     if miss and miss.redefined:
@@ -85,7 +99,7 @@ def _told(difference: Difference) -> Change:
     old, new = shape_in(before), shape_in(after)
     if not old or not new:
         return Change("constant" if _STATIC.search(after) else "structure", what, _value(before), _value(after))
-    if old != new:
+    if (old.dtype, old.dims) != (new.dtype, new.dims):
         return shape_change(old, new, what, follows=False)
     old_weak, new_weak = (WEAK if text.startswith("~") or "weak_type=True" in text else "" for text in (before, after))
     if old_weak != new_weak:
@@ -93,9 +107,9 @@ def _told(difference: Difference) -> Change:
     return Change("sharding", what, before, after)
 
 
-def from_arguments(known: list[JaxArguments], new: JaxArguments) -> Change | None:
+def from_arguments(known: Sequence[JaxArguments], new: JaxArguments) -> Change | None:
     same_types = [each for each in known if each.types == new.types]
-    if any(each.mapping == new.mapping for each in same_types):
+    if new.mapping in [each.mapping for each in same_types]:
         return None
     old = same_types[-1] if same_types else _nearest(known, new)
     if not old:
@@ -109,7 +123,7 @@ def from_arguments(known: list[JaxArguments], new: JaxArguments) -> Change | Non
     return Change("sharding", "the arguments' mesh", "one", "another")
 
 
-def _nearest(known: list[JaxArguments], new: JaxArguments) -> JaxArguments | None:
+def _nearest(known: Sequence[JaxArguments], new: JaxArguments) -> JaxArguments | None:
     """Of those with as many arrays, the last that differs in the fewest types. Each differs in some."""
     nearest, fewest = None, len(new.types) + 1
     for each in reversed(known):

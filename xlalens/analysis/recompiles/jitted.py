@@ -8,7 +8,7 @@ import numpy as np
 
 from xlalens.analysis.hlo.diff import Change
 from xlalens.analysis.recompiles.buckets import Padding, grows_by_one, propose
-from xlalens.analysis.recompiles.jax_changes import KEYS, REDEFINED, SETTING, WEAK, change_of
+from xlalens.analysis.recompiles.jax_changes import KEYS, REDEFINED, SETTING, WEAK, changes_between
 from xlalens.analysis.recompiles.jax_compiles import Compile, compiles_by_attempt
 from xlalens.analysis.recompiles.sites import (
     GROWING,
@@ -24,7 +24,6 @@ from xlalens.analysis.recompiles.sites import (
 from xlalens.model.common import natural
 from xlalens.model.run import Output, Run
 
-_MOST_COMPARED = 32
 #: Nanoseconds. JAX's own small functions compile faster than this.
 _QUICK = 10**8
 
@@ -59,9 +58,7 @@ class JittedFunctions:
 
     def _site(self, output: Output, compiles: list[Compile], phase: Phase, workers: list[str]) -> Site:
         name = compiles[0].function
-        changes = [
-            change_of(compiles[max(at - _MOST_COMPARED, 0) : at], each) for at, each in enumerate(compiles) if at
-        ]
+        changes = changes_between(compiles)
         message, advice, padding, pattern = self._diagnosis(compiles, changes)
         places = Counter(each.miss.where for each in compiles if each.miss)
         times = [each.cost for each in compiles[1:] if each.cost is not None]
@@ -102,7 +99,8 @@ class JittedFunctions:
     ) -> tuple[str, str, Padding | None, Pattern | None]:
         resized = [change for change in changes if change.cause == "shape" and change.shapes]
         argument = Counter(change.what for change in resized).most_common(1)[0][0]
-        shapes = list(dict.fromkeys(shape for each in resized if each.what == argument for shape in each.shapes or ()))
+        pairs = (each.shapes or () for each in resized if each.what == argument)
+        shapes = list({(shape.dtype, shape.dims): shape for pair in pairs for shape in pair}.values())
         padding = propose([(shape, 1) for shape in shapes])
         if padding:
             padding = replace(padding, compiles=self.graphs - max(len(shapes) - padding.compiles, 0))
