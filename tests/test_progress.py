@@ -195,3 +195,20 @@ def test_a_persistent_cache_hit_is_no_compile():
         "Finished XLA compilation of jit(f) in 0.010000000 sec",
         "Finished XLA compilation of jit(g) in 2.000000000 sec",
     ) == [1, 2 * 10**9, 1]
+
+
+@pytest.mark.parametrize(
+    "form", ["20:46:{n:02}.433364 (gpu{rank}) iter={n} mse=0.07 took 1.000s", "step {n} loss 2.5 in 1.0s"]
+)
+def test_lines_of_two_processes_that_ran_together(form):
+    lines = []
+    for n in range(1, 16):
+        first, second = (form.format(n=n, rank=rank) for rank in (0, 1))
+        lines += [first, second] if n in (2, 15) else [first + second, ""]
+    assert read("\n".join(lines) + "\n").report().summary.steps.median == 15
+
+
+def test_a_step_that_is_called_it():
+    lines = [f"[train] it {n:03}/20 | mse=1.1671 | dt=520.4ms\n" for n in range(1, 21)]
+    found = read(lines).report().summary
+    assert (found.steps.median, found.step_time.median) == (20, 520_400_000)

@@ -192,3 +192,18 @@ def test_an_indented_paste_keeps_its_reason():
 def test_an_uncaught_exception_ended_the_run_though_the_loss_was_nan_before():
     cause = postmortem(text(*STEPS, "completed step: 5, seconds: 1.0, loss: nan", *KEY_ERROR)).cause
     assert cause.kind == "exception" and any("loss: nan" in each.text for each in cause.evidence)
+
+
+def test_a_crash_quotes_the_users_line_in_the_thread_that_crashed():
+    other = ["Thread 0x00007f01 (most recent call first):", '  File "/srv/job/loader.py", line 4 in feed', ""]
+    frames = [
+        'File "/opt/python/lib/python3.11/ctypes/__init__.py", line 519 in string_at',
+        'File "/srv/job/train.py", line 9 in <module>',
+    ]
+    current = ["Current thread 0x00007f02 (most recent call first):", *(f"  {frame}" for frame in frames)]
+    assert quoted(text(*STEPS, "Fatal Python error: Segmentation fault", "", *other, *current))[1] == frames[1]
+
+
+def test_explain_gives_no_all_clear_for_a_log_whose_steps_it_didnt_read():
+    said = cli("explain", "-", input="round 1 of many\nxlalens record: the job exited with status 0\n").stdout
+    assert "nothing is known of the job's" in said and "xlalens report -" in said and "Nothing to fix" not in said

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Literal
 
 from xlalens.model.events import Allocation, Origin, gist
-from xlalens.model.graphs import Frame
+from xlalens.model.graphs import Frame, user_frame
 from xlalens.model.memory import Shortage, parse_size
 from xlalens.model.secrets import clipped
 
@@ -82,6 +82,16 @@ def stack_in(lines: Sequence[str]) -> tuple[str, ...]:
             break
     # faulthandler prints the main thread last.
     return tuple(stacks[-1][:_MOST_FRAMES])
+
+
+def crashing_line(lines: Sequence[str]) -> int | None:
+    """In a faulthandler dump, the index of the user's innermost frame in the thread that crashed."""
+    first = next((at for at, line in enumerate(lines) if line.startswith("Current thread 0x")), None)
+    if first is None:
+        return None
+    frames = frames_in(list(takewhile(lambda line: line.startswith(" "), lines[first + 1 :])))
+    own = user_frame([frame for _, frame in frames])
+    return next((first + 1 + at for at, frame in frames if frame is own), None)
 
 
 def accused_in(lines: Sequence[str]) -> tuple[str, ...]:

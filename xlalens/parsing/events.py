@@ -20,6 +20,7 @@ from xlalens.parsing.catalogue.matching import Matcher
 from xlalens.parsing.event_details import (
     accused_in,
     allocations_in,
+    crashing_line,
     frames_in,
     origin_of,
     shortage_in,
@@ -341,6 +342,9 @@ def _with_details(event: Event, line: _Line, following: list[_Line]) -> Event:
             )
         ]
         event = replace(event, accused=event.accused or accused_in([line.text, *own]))
+    if signature.kind == "crash" and (at := crashing_line(texts)) is not None:
+        place = following[at].order - line.order, clipped(texts[at].strip(), _LONGEST_TEXT)
+        event = replace(event, context=(*event.context, place))
     return event if event.stack else replace(event, stack=stack_in(texts))
 
 

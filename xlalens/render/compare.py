@@ -46,9 +46,9 @@ def layout_compare(result: Comparison, fail_over: float | None = None) -> list[B
         for each in shown
     ]
     hidden = len(result.differences) - len(shown)
-    caption = "A change is the least that the ranges allow." + f" --format json has {hidden} more figures." * bool(
-        hidden
-    )
+    caption = "Where a figure is a range, the smallest possible change is shown."
+    if hidden:
+        caption += f" --format json has {hidden} more figures."
     blocks.append(Table(["figure", "base", "new", "change"], rows, caption=caption))
     if result.new_fallbacks:
         blocks.append(

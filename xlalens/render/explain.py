@@ -50,7 +50,9 @@ def _time(result: Explanation) -> Iterator[str]:
 
 
 def _fixes(result: Explanation) -> Iterator[Block]:
-    if not result.fixes:
+    if not result.report:
+        yield Paragraph("No step, compile or metric line was recognised, so nothing is known of the job's speed.")
+    elif not result.fixes:
         yield Paragraph("Nothing to fix in what this log shows.", "good")
     for number, fix in enumerate(result.fixes, 1):
         title = f"{number}. {fix.name}" + (f", cost {duration(fix.cost)}" if fix.cost else "")
@@ -89,7 +91,8 @@ def _commands(result: Explanation, arguments: Sequence[str]) -> Iterator[str]:
     for command, is_useful in (
         ("postmortem", has_failure or not result.report),
         ("goodput", result.goodput and result.goodput.time.steps is not None),
-        ("report", result.report),
+        # Where nothing was recognised, it says which flag or setting would help.
+        ("report", result.report or not has_failure),
         ("recompiles", result.recompiles and any(site.phase != "warm-up" for site in result.recompiles.sites)),
     ):
         if is_useful:

@@ -72,8 +72,8 @@ def shares_sentence(summary: Headline) -> str:
     shares, most = summary.shares, "" if summary.wall_time_from == "clock" else ", at most"
     named = {"compiling": shares.compiling, "executing": shares.executing, "tracing": shares.tracing}
     text = ", ".join(f"{name} {percent(share)}" for name, share in named.items() if share is not None)
-    other = f" The timers overlap, and at least {percent(shares.other)} is in none." if shares.other else ""
-    return f"Of that time{most}: {text}.{other}"
+    other = f" At least {percent(shares.other)} went to none of these." if shares.other else ""
+    return f"Of the wall time{most}: {text}.{other}"
 
 
 def counts_sentence(report: Report) -> str:
@@ -115,7 +115,7 @@ def _headline(report: Report) -> Iterator[Block]:
         program = PurePath(summary.largest_program or "").name
         yield Paragraph(f"The largest program, {program}, takes {size(summary.peak_memory)} on a device.")
     if summary.warm_up == "ongoing":
-        yield Paragraph("Warm-up is not seen to end: the job compiled well past its first steps.")
+        yield Paragraph("Warm-up is not seen to end: the job went on compiling long after its first steps.")
     elif summary.warm_up == "ended":
         yield Paragraph(
             "Warm-up ended" + ("." if summary.warm_up_step is None else f" by step {summary.warm_up_step:,}.")
@@ -139,9 +139,11 @@ def _pace(summary: Headline) -> Iterator[Block]:
 def _step_source(summary: Headline) -> Iterator[Block]:
     if summary.step_line:
         yield Item("Steps are read from lines like this", evidence=[summary.step_line], tone="faint")
-    elif summary.steps and summary.syncs and summary.syncs.median > 1.1 * summary.steps.median + 1:
-        source = _SOURCES[summary.steps_from or "syncs"]
-        yield Paragraph(f"Steps are {source}. The job synced {plural(summary.syncs.median, 'time')}.", "faint")
+    elif summary.steps and summary.steps_from:
+        said = f"Steps are {_SOURCES[summary.steps_from]}."
+        if summary.syncs and summary.syncs.median > 1.1 * summary.steps.median + 1:
+            said += f" The job synced {plural(summary.syncs.median, 'time')}."
+        yield Paragraph(said, "faint")
 
 
 def _attempts(report: Report, every_worker: bool) -> Table:

@@ -71,7 +71,8 @@ def ending(postmortem: Postmortem) -> str:
 
 def _time(goodput: Goodput | None, report: Report | None) -> str:
     if goodput and goodput.wall and goodput.goodput is not None:
-        return f"Of its {duration(goodput.wall)}, {percent(goodput.goodput)} went to steps that were kept."
+        steps = "steps that were kept" if goodput.redone_steps else "training steps"
+        return f"Of its {duration(goodput.wall)}, {percent(goodput.goodput)} went to {steps}."
     if report and report.summary.wall_time:
         least = "" if report.summary.wall_time_from == "clock" else "at least "
         return f"It took {least}{duration(report.summary.wall_time)}."

@@ -157,7 +157,10 @@ def _chip_hours(chips: int, accounted: int, time: Parts) -> ChipHours:
 
 def _notes(run: Run, time: Parts, has_clock: bool) -> Iterator[str]:
     if time.steps is None:
-        yield "No line numbers and times the steps, so they are within `unknown`. `xlalens report` splits it by timer."
+        yield (
+            "No timed step line was recognised, so the steps count as `unknown`. If the job prints one, name it with "
+            "--step. `xlalens report` splits the time by timer."
+        )
     elif time.startup is None or not has_clock:
         yield f"Not every step line has a clock, so start-up and downtime are not all told. {HOW_TO_KEEP_TIMES}"
     unseen = [name for name in ("compile", "checkpoint", "evaluation") if getattr(time, name) is None]

@@ -60,6 +60,8 @@ class JittedFunctions:
         name = compiles[0].function
         changes = changes_between(compiles)
         message, advice, padding, pattern = self._diagnosis(compiles, changes)
+        if commonest(changes) == "not-shown" and not output.label.launcher:
+            message += " If several processes print into this log without labels, each compiles it once."
         places = Counter(each.miss.where for each in compiles if each.miss)
         times = [each.cost for each in compiles[1:] if each.cost is not None]
         return Site(

@@ -52,7 +52,7 @@ def _runs(pod: Pod) -> Iterator[str]:
         )
     restarted = [each for each in pod.latest if each.steps and not each.progress]
     if len({each.attempt for each in restarted}) > 1:
-        yield "No line numbers the steps, so a step that was run again after a restart is counted again."
+        yield "No step line was recognised, so a step that was run again after a restart is counted again."
 
 
 def _counted(pod: Pod) -> Iterator[str]:

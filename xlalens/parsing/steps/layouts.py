@@ -25,6 +25,8 @@ _UNITS = {None: 1.0, b"s": 1.0, b"ms": 1e-3, b"us": 1e-6, b"m": 60.0, b"h": 3600
 _MOST_DIGITS = 15
 _TIMERS: tuple[TimerMeaning, ...] = ("elapsed", "interval")
 _MOST_REMEMBERED = 1 << 15
+#: So many bytes, coming again, may be the start of another process's line.
+_OPENING = 5
 
 
 class Layout(NamedTuple):
@@ -55,6 +57,17 @@ class LayoutReader:
         return self._known[form]
 
     def _layout(self, line: bytes) -> Layout | None:
+        """Processes in lockstep print at the same moment, and a newline can come late. The first one's text counts."""
+        form = line.translate(ZEROED)
+        second = form.find(form[:_OPENING], _OPENING)
+        if second > 0:
+            third = form.find(form[:_OPENING], second + _OPENING)
+            first, other = self._of_one(line[:second]), self._of_one(line[second : third if third > 0 else None])
+            if first and other and first.kind == other.kind and not first.kind.name:
+                return first
+        return self._of_one(line)
+
+    def _of_one(self, line: bytes) -> Layout | None:
         prefix, text = split_prefix(line)
         # A user's pattern may take in a logger's prefix.
         for entry, pattern in self._entries[: len(self._own)]:

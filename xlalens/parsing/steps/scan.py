@@ -33,7 +33,10 @@ COLUMNS = {
 #: The fields that decide which lines are alike, and which of them an outline keeps.
 _SORTING_FIELDS = ("step", "epoch", "total", "device", "time")
 #: The general reader's words beside `step`. They count only with a digit soon after them.
-_STEMS = (b"iter", b"Iter", b"ITER", b"atch", b"pdate", b"loss", b"Loss", b"LOSS", b"poch", b"POCH", b"STEP", b"itr")
+_STEMS = (
+    b"iter", b"Iter", b"ITER", b"itr", b" it ", b" it=", b" it:", b"atch", b"pdate", b"loss", b"Loss", b"LOSS", b"poch",
+    b"POCH", b"STEP",
+)  # fmt: skip
 _SHORT, _LONGEST_LINE, _LONGEST_EXAMPLE = 160, 8000, 300
 
 
