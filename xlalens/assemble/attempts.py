@@ -11,11 +11,9 @@ from xlalens.assemble.draft import Draft
 from xlalens.assemble.paths import pod_family, slot_of
 from xlalens.assemble.restarts import Cut
 from xlalens.model.common import Evidence
-from xlalens.model.places import POD, Log
+from xlalens.model.places import END, POD, Log
 from xlalens.model.run import Reason
 from xlalens.parsing.extent import Stamp
-
-END = 1 << 62
 
 #: The streams that held a slot at the same time: one pod's, or those of one set of processes.
 _Holder = list[Draft]

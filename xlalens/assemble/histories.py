@@ -9,8 +9,9 @@ from xlalens.assemble.draft import Draft
 from xlalens.collect.formats import LAUNCHES
 from xlalens.model.common import worker_ids
 from xlalens.model.events import TROUBLE, Event
+from xlalens.model.places import END
 from xlalens.model.run import Attempt, Output, Process
-from xlalens.model.time import Time
+from xlalens.model.time import ZONE, Time
 
 
 def describe_attempts(
@@ -23,7 +24,7 @@ def describe_attempts(
     for draft, output in outputs.items():
         for attempt, stamps in groupby(draft.stamps(), key=lambda stamp: output.attempt_at(stamp[0])):
             if own := [time for _, time in stamps if time.own]:
-                times[attempt] += min(own), max(own)
+                times[attempt] += min(_comparable(own, own[0])), max(_comparable(own, own[-1]))
         for launch in draft.facts.of(LAUNCHES).records:
             workers[output.attempt_at(launch.order)] |= set(map(str, range(len(launch.hosts))))
         orders = [draft.first_order, draft.last_order, *(event.order for event in output.events)]
@@ -38,7 +39,7 @@ def describe_attempts(
     for process in processes:
         workers[process.attempt].add(process.worker)
         if process.progress:
-            first_steps[process.attempt] = min(process.progress[0].before, first_steps.get(process.attempt, 1 << 62))
+            first_steps[process.attempt] = min(process.progress[0].before, first_steps.get(process.attempt, END))
     in_notebook = any(output.log.cells for output in outputs.values())
     worked = {process.attempt for process in processes}
     attempts: list[Attempt] = []
@@ -54,6 +55,11 @@ def describe_attempts(
         first, last = min(times[number], default=None), max(times[number], default=None)
         attempts.append(Attempt(number, *start, resumes, first, last, tuple(worker_ids(workers[number]))))
     return attempts
+
+
+def _comparable(times: list[Time], like: Time) -> list[Time]:
+    """Where the log doesn't settle its zone, a time that names one may be hours from those that don't."""
+    return [time for time in times if time.known & ZONE == like.known & ZONE]
 
 
 def _breaks_off(event: Event, last_step: int) -> bool:

@@ -13,13 +13,13 @@ from xlalens.collect.series import Series
 from xlalens.model.arrays import rises
 from xlalens.model.common import Evidence
 from xlalens.model.events import TROUBLE, Event
+from xlalens.model.places import END
 from xlalens.model.run import Reason
 from xlalens.model.time import SECOND, time_at
 from xlalens.parsing.stretches import NO_STEP
 
 #: Launchers reorder stdout and stderr, so fewer steps than this after a process's end may be its own.
 _LATER_STEPS = 3
-_END = 1 << 62
 
 
 class Cut(NamedTuple):
@@ -142,11 +142,11 @@ def _announced(launcher: Draft, started: list[Draft]) -> list[Cut]:
             cuts.append(Cut(order, order, "launch", launcher.log.evidence(order, text)))
         since = order
     for end in ends:
-        next_launch = next((order for order, _ in launches if order > end.order), _END)
+        next_launch = next((order for order, _ in launches if order > end.order), END)
         next_end = next(
-            (each.order for each in ends if each.order > end.order and each.signature == end.signature), _END
+            (each.order for each in ends if each.order > end.order and each.signature == end.signature), END
         )
-        next_work = work[at] if (at := bisect_right(work, end.order)) < len(work) else _END
+        next_work = work[at] if (at := bisect_right(work, end.order)) < len(work) else END
         if min(next_work, next_end) < next_launch:
             cuts.append(_after_exit(launcher, end, next_work, next_end))
     return sorted({cut.order: cut for cut in cuts}.values(), key=lambda cut: cut.order)

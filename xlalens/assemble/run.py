@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
-from xlalens.assemble.attempts import END, Start, line_up
+from xlalens.assemble.attempts import Start, line_up
 from xlalens.assemble.clocks import StreamClock, settle_clocks
 from xlalens.assemble.copies import without_copies
 from xlalens.assemble.draft import Draft
@@ -25,7 +25,7 @@ from xlalens.collect.merge import LogFacts
 from xlalens.model.common import Problem, natural
 from xlalens.model.events import Excerpt, Said
 from xlalens.model.graphs import Graph
-from xlalens.model.places import LOCAL_RANK, RANK
+from xlalens.model.places import END, LOCAL_RANK, RANK
 from xlalens.model.run import Output, Run, Worker
 from xlalens.model.secrets import Continuations
 from xlalens.model.segments import Segment

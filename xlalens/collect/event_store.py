@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from xlalens.model.events import LINES_BEFORE, TAIL_LINES, Event, Said
+from xlalens.model.places import END
 from xlalens.model.time import Time
 from xlalens.parsing.passages import Passage
 from xlalens.parsing.repeats import KEPT, MOST_KINDS, ErrorKind, kind_of
-
-_NO_END = 1 << 62
 
 #: An event, and the lines before it.
 _Kept = tuple[Event, list[Passage]]
@@ -84,7 +83,7 @@ class EventStore:
 
     @cached_property
     def _tail(self) -> list[Passage]:
-        return self._before(_NO_END, TAIL_LINES)
+        return self._before(END, TAIL_LINES)
 
     @property
     def whole_from(self) -> int:

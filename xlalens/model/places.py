@@ -16,6 +16,8 @@ from xlalens.model.arrays import Ints
 from xlalens.model.common import Evidence
 
 OPENING = 8 << 10
+#: Later than any order, step or time.
+END = 1 << 62
 
 
 class Place(NamedTuple):

@@ -15,7 +15,7 @@ from xlalens.model.graphs import Graph, JaxMessage, Uses
 from xlalens.model.marks import Mark, MarkKind, total_duration
 from xlalens.model.memory import ProgramMemory
 from xlalens.model.metrics import COMPILE, SERVER_COMPILE
-from xlalens.model.places import Label, Log
+from xlalens.model.places import END, Label, Log
 from xlalens.model.segments import Segment, running_totals
 from xlalens.model.steps import Progress, StepSource
 from xlalens.model.time import Clock, Time
@@ -25,7 +25,6 @@ from xlalens.model.wording import listed
 ONLY_WORKER = "main"
 #: How the last line of the output that `record` keeps opens.
 RECORD_ENDS = "xlalens record: the job exited with status"
-_NO_END = 1 << 62
 
 #: Why an attempt is taken to be a new one.
 Reason = Literal["first", "launch", "exit", "replaced", "later-log", "restore", "steps-went-back", "metrics-restarted"]
@@ -90,7 +89,7 @@ class Output:
         if attempt > len(self.attempt_starts) + 1:
             return range(0)
         start = self.attempt_starts[attempt - 2] if attempt > 1 else 0
-        stop = self.attempt_starts[attempt - 1] if attempt <= len(self.attempt_starts) else _NO_END
+        stop = self.attempt_starts[attempt - 1] if attempt <= len(self.attempt_starts) else END
         return range(start, stop)
 
     def within(self, attempt: int) -> Output:

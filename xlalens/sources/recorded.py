@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from xlalens.model.places import END
 from xlalens.sources.entries import Entry
 from xlalens.sources.paths import Source
 
@@ -49,7 +50,7 @@ def timed_lines(blocks: Iterable[bytes], times: Source) -> Iterator[Entry]:
         for block in blocks:
             for piece in _PIECE.finditer(block):
                 while until < offset + piece.end(1):
-                    until, time = next(stamps, (1 << 62, ""))
+                    until, time = next(stamps, (END, ""))
                 ends_line = piece[2].endswith(b"\n")
                 if piece[1] or ends_line:
                     yield Entry(line, piece[1].decode(errors="replace"), time)

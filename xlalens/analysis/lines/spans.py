@@ -6,6 +6,7 @@ from datetime import datetime
 import numpy as np
 
 from xlalens.model.common import XlalensError
+from xlalens.model.places import END
 from xlalens.model.run import Run
 from xlalens.model.time import DATE, DAY, HOUR, SECOND, SOME_LEAP_YEAR, YEAR, Time, in_nearest_year
 
@@ -13,7 +14,6 @@ _GIVEN = re.compile(
     r"(?:(?:(?P<year>\d{4})[-/]?)?(?P<month>\d\d)[-/]?(?P<day>\d\d)[ T_])?"
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d{1,9})?)?Z?"
 )
-_NEVER = 1 << 62
 
 
 def time_span(run: Run, since: str | None, until: str | None) -> range | None:
@@ -22,7 +22,7 @@ def time_span(run: Run, since: str | None, until: str | None) -> range | None:
         return None
     times = [time for attempt in run.attempts for time in (attempt.start, attempt.end) if time] or [Time(0, 0)]
     first, last = min(times), max(times)
-    start, stop = -_NEVER, _NEVER
+    start, stop = -END, END
     if since:
         start, _ = _resolved("--since", since, first, last, first.local - HOUR)
     if until:
@@ -45,7 +45,7 @@ def _resolved(flag: str, text: str, first: Time, last: Time, not_before: int) ->
     if "year" in parts and first.known & YEAR:
         return ns, length
     if "day" in parts and first.known & DATE:
-        return int(in_nearest_year(np.array([min(max(ns, -_NEVER), _NEVER)]), first.local)[0]), length
+        return int(in_nearest_year(np.array([min(max(ns, -END), END)]), first.local)[0]), length
     following = not_before + (ns - not_before) % DAY
     is_nearer_before = following - last.local > first.local - (following - DAY)
     return (following - DAY if following > last.local and is_nearer_before else following), length

@@ -11,9 +11,9 @@ from xlalens.analysis.postmortem.signs.strength import GENERAL
 from xlalens.analysis.recompiles.divergence import ADVICE
 from xlalens.model.common import Evidence, worker_ids
 from xlalens.model.events import Signature
+from xlalens.model.places import END
 
 _DIVERGED = Signature("other-program", "hint", pattern="", kind="diverged", advice=ADVICE)
-_NEVER = 1 << 62
 _CERTAINTIES = ("low", "medium", "high")
 
 
@@ -165,6 +165,6 @@ def earliest(case: Case) -> Found:
     standing = case.standing
     top = max((each.weight for each in standing), default=0)
     equals = [each for each in standing if each.weight == top]
-    first = min(equals, key=lambda each: (each.incident.instant or _NEVER, each.event.order), default=None)
+    first = min(equals, key=lambda each: (each.incident.instant or END, each.event.order), default=None)
     if first and len(equals) > 1:
         yield first, Sign(1, "Of the errors that weigh as much, it came first.")
