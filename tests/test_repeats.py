@@ -188,7 +188,7 @@ def test_source_in_a_traceback_is_no_part_of_a_module():
 def test_an_attempt_ends_by_the_clock_of_its_last_line(chunk_size):
     lines = [
         "2025-06-19 02:00:00.000000: E cuda_fft.cc:467] Unable to register a factory",
-        "E0000 00:00:1750325689.102578 359857 placer.cc:177] already registered",
+        "W0000 00:00:1750326189.102578 359857 placer.cc:177] already registered",
         "2025-06-19 02:54:59.000000: E cuda_platform.cc:51] failed call",
     ]
     (attempt,) = read(text(*lines), chunk_size=chunk_size).postmortem().attempts

@@ -4,8 +4,9 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from xlalens.sources.entries import Complain
 
@@ -19,7 +20,8 @@ _LARGEST_RECORD = 2 << 20
 _DEEPEST = 4
 
 
-class Record(NamedTuple):
+@dataclass(slots=True)
+class Record:
     line: int
     #: Nested keys are joined with dots. None for a line of plain text among records, such as a traceback's.
     fields: dict[str, Any] | None
@@ -72,7 +74,7 @@ def json_records(pieces: Iterable[str], complain: Complain) -> Iterator[Record]:
 def _one_on_each_line(text: str, line: int, decoder: json.JSONDecoder) -> list[Record]:
     """The records, if that is all that the text is. As one array they are decoded several times as fast."""
     sources = text.split("\n")
-    if sources.pop() or not text.startswith('{"') or text.count('}\n{"') != len(sources) - 1:
+    if sources.pop() or not text.startswith('{"'):
         return []
     try:
         values = decoder.decode(f"[{','.join(sources)}]")
@@ -91,7 +93,7 @@ def _opens_object(text: str, at: int) -> bool:
 
 def _then_none(pieces: Iterable[str]) -> Iterator[str | None]:
     for piece in pieces:
-        yield piece.replace("\r\n", "\n")
+        yield piece.replace("\r\n", "\n") if "\r" in piece else piece
     yield None
 
 

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from xlalens.model.places import POD, UNLABELLED, Label
 from xlalens.sources.containers import Record, RecordReader, csv_records, reader_for
@@ -41,13 +42,15 @@ _GLANCE = 200
 _MOST_COMPLAINTS = 20
 
 
-class _Keys(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Keys:
     """The keys of a record that hold each thing."""
 
     text: str | None
     time: str | None
     traceback: str | None
     channel: str | None
+    #: Empty if it has none of them.
     writer: tuple[str | None, ...]
     has_progress: bool
 
@@ -62,7 +65,9 @@ def _keys(names: tuple[str, ...]) -> _Keys:
 
     writer = tuple(first(wanted) for wanted in (_POD, _CONTAINER, _WORKER, _SLICE, _MACHINE, _HOST))
     has_progress = any(_PROGRESS.search(name) for name in by_plain_name)
-    return _Keys(first(_TEXT), first(_TIME), first(_TRACEBACK), first(_CHANNEL), writer, has_progress)
+    return _Keys(
+        first(_TEXT), first(_TIME), first(_TRACEBACK), first(_CHANNEL), writer if any(writer) else (), has_progress
+    )
 
 
 def container_of(head: bytes) -> RecordReader | None:
@@ -140,7 +145,7 @@ def _entry(record: Record) -> Entry | None:
     if text is None:
         return None
     label = UNLABELLED
-    if any(keys.writer):
+    if keys.writer:
         label = _label(*[str(fields[key])[:253] if key and fields[key] is not None else "" for key in keys.writer])
     line = record.line
     if keys.text and "\n" in record.source:
