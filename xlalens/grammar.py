@@ -18,8 +18,8 @@ def _text(grammar: str) -> str:
     return folder.joinpath(f"{grammar}.lark").read_text(encoding="utf-8")
 
 
-def parser(grammar: str, transformer: Transformer[Any, Any], *starts: str) -> Lark:
-    """An LALR parser whose rules become records as they are reduced, so that no tree is kept."""
+def parser(grammar: str, transformer: Transformer[Any, Any] | None, *starts: str) -> Lark:
+    """An LALR parser. With a transformer its rules become records as they are reduced, so that no tree is kept."""
     return Lark(_text(grammar), parser="lalr", transformer=transformer, start=list(starts))
 
 
@@ -39,7 +39,7 @@ def tokens(grammar: str, start: str, text: str) -> tuple[str, list[Span]]:
 
 @cache
 def _tree_parser(grammar: str, start: str) -> Lark:
-    return Lark(_text(grammar), parser="lalr", start=start)
+    return parser(grammar, None, start)
 
 
 @cache

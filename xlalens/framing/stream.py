@@ -91,9 +91,6 @@ class Stream:
     def indexes(self, offsets: Sequence[int] | Ints) -> Ints:
         return self.starts.searchsorted(offsets, "right") - 1
 
-    def order_at(self, offset: int) -> int:
-        return int(self.orders[min(self.index(offset), len(self) - 1)])
-
     def time(self, index: int) -> Time | None:
         return None if self.times is None else time_at(self.times, index)
 

@@ -22,7 +22,7 @@ _WINDING_DOWN = re.compile(
 )
 #: Stacks, rules and the launchers' summaries.
 _FURNITURE = re.compile(
-    r"\W*$|\s*(?:PC:)?\s*@ |\s*File \"|\*\*\* |(?:Current t|T)hread \dx|Extension modules|Stack trace|RPC: |/job:"
+    r"\W*$|\s*(?:PC:)?\s*@ |\s*File \"|\*\*\* |(?:Current t|T)hread 0x|Extension modules|Stack trace|RPC: |/job:"
     r"|https://symbolize|frame #\d|\t[\w:<>~]+(?:\(.*)?$|\s*\[\d+\]:$|Failures:|Root Cause|\S+ FAILED$|\s*<NO_OTHER"
     r"|\s+(?:time|host|exitcode|error_file|traceback) *:|\s*raise \w|During handling of|The above exception"
     r"|For simplicity, JAX|Traceback \("
