@@ -201,7 +201,9 @@ def test_a_crash_quotes_the_users_line_in_the_thread_that_crashed():
         'File "/srv/job/train.py", line 9 in <module>',
     ]
     current = ["Current thread 0x00007f02 (most recent call first):", *(f"  {frame}" for frame in frames)]
-    assert quoted(text(*STEPS, "Fatal Python error: Segmentation fault", "", *other, *current))[1] == frames[1]
+    log = text(*STEPS, "Fatal Python error: Segmentation fault", "", *other, *current)
+    assert quoted(log)[1] == frames[1]
+    assert postmortem(log).cause.message.endswith("Segmentation fault")
 
 
 def test_explain_gives_no_all_clear_for_a_log_whose_steps_it_didnt_read():

@@ -92,7 +92,9 @@ def _quote(scene: Scene, trouble: Trouble) -> str:
         return alarms[-1].text if alarms else trouble.event.text
     if trouble.event.is_traceback:
         return trouble.event.text
-    return " ".join([trouble.event.text, *(text for _, text in trouble.event.context)])
+    # A frame of the stack below it is evidence, but no part of the message.
+    own_lines = (text for distance, text in trouble.event.context if distance <= trouble.event.span[1])
+    return " ".join([trouble.event.text, *own_lines])
 
 
 def _subject(workers: list[str], everyone: bool) -> str:
